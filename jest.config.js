@@ -1,0 +1,21 @@
+const shared = {
+  testEnvironment: 'node',
+  roots: ['<rootDir>/lib', '<rootDir>/test'],
+  extensionsToTreatAsEsm: ['.ts'],
+  transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
+  moduleNameMapper: {
+    '^nestjs-retryable$': '<rootDir>/lib/index.ts',
+    '^nestjs-retryable/(.+)$': '<rootDir>/lib/$1/index.ts',
+    '^(\\.{1,2}/.*)\\.js$': '$1',
+  },
+  setupFiles: ['reflect-metadata'],
+};
+
+export default {
+  maxWorkers: '100%',
+  testTimeout: 30_000,
+  projects: [
+    { ...shared, displayName: 'standalone', testMatch: ['**/*.spec.ts', '!**/*.services.spec.ts'] },
+    { ...shared, displayName: 'services', testMatch: ['**/*.services.spec.ts'] },
+  ],
+};

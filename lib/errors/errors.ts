@@ -1,0 +1,98 @@
+const KIND = Symbol.for('nestjs-retryable.error');
+
+/**
+ * `status`, `statusCode` and `expose` are the http-errors signature, which Nest's built-in filter
+ * answers with that status. Clients see the message, so it names nothing internal.
+ */
+export abstract class RetryError extends Error {
+  readonly status: number;
+  readonly expose = true;
+
+  protected constructor(
+    name: string,
+    message: string,
+    readonly statusCode: number,
+  ) {
+    super(message);
+    this.name = name;
+    this.status = statusCode;
+  }
+
+  /** Holds across the ESM and CommonJS builds, which can both be loaded in one process. */
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    if (!Object.hasOwn(this, KIND)) return super[Symbol.hasInstance](value);
+    const kind = (this as unknown as Record<symbol, symbol>)[KIND];
+    return typeof value === 'object' && value !== null && kind in value;
+  }
+}
+
+/** One attempt outlasted `attemptTimeout`. HTTP 504. */
+export class AttemptTimeoutError extends RetryError {
+  constructor(readonly timeoutMs: number) {
+    super('AttemptTimeoutError', `The attempt timed out after ${timeoutMs} ms`, 504);
+  }
+}
+
+/** The call outlasted `totalTimeout`, or the deadline that it inherited. HTTP 504. */
+export class DeadlineExceededError extends RetryError {
+  constructor() {
+    super('DeadlineExceededError', 'The deadline was exceeded', 504);
+  }
+}
+
+/** The call was cancelled before it had an error of its own to throw. HTTP 503. */
+export class CallCancelledError extends RetryError {
+  constructor() {
+    super('CallCancelledError', 'The call was cancelled', 503);
+  }
+}
+
+export type RefusalReason = 'circuitOpen' | 'rateLimited' | 'bulkheadFull';
+
+/** The method was not run, to protect its dependency. HTTP 503. */
+export abstract class RefusalError extends RetryError {
+  protected constructor(
+    name: string,
+    message: string,
+    readonly reason: RefusalReason,
+    readonly dependency: string,
+    /** Milliseconds until a call may be admitted, where that is known. */
+    readonly retryAfterMs: number | undefined,
+  ) {
+    super(name, message, 503);
+  }
+}
+
+export class CircuitOpenError extends RefusalError {
+  constructor(dependency: string, retryAfterMs?: number) {
+    super('CircuitOpenError', 'The circuit is open', 'circuitOpen', dependency, retryAfterMs);
+  }
+}
+
+export class RateLimitedError extends RefusalError {
+  constructor(dependency: string, retryAfterMs?: number) {
+    super('RateLimitedError', 'The rate limit is reached', 'rateLimited', dependency, retryAfterMs);
+  }
+}
+
+export class BulkheadFullError extends RefusalError {
+  constructor(dependency: string) {
+    super('BulkheadFullError', 'The bulkhead is full', 'bulkheadFull', dependency, undefined);
+  }
+}
+
+// Keyed by literal names, since a minifier renames classes.
+for (const [name, type] of Object.entries({
+  RetryError,
+  AttemptTimeoutError,
+  DeadlineExceededError,
+  CallCancelledError,
+  RefusalError,
+  CircuitOpenError,
+  RateLimitedError,
+  BulkheadFullError,
+})) {
+  const kind = Symbol.for(`nestjs-retryable.${name}`);
+  Object.defineProperty(type, KIND, { value: kind });
+  Object.defineProperty(type.prototype, kind, { value: true });
+}
