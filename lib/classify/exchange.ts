@@ -1,0 +1,66 @@
+import { field, isObject, numberField, textField } from './field.js';
+import { headerValues } from './headers.js';
+import { readResponseSignals, type ResponseSignals } from './response-signals.js';
+import type { Kind, Verdict } from './verdict.js';
+
+// Where HTTP clients and SDKs leave the request and the response on their errors.
+
+/** The status of a failed response, or of an exception that stands for one. */
+export function statusOf(error: unknown): number | undefined {
+  const response = field(error, 'response');
+  return (
+    failedStatus(error, 'status') ??
+    failedStatus(error, 'statusCode') ??
+    failedStatus(response, 'status') ??
+    failedStatus(response, 'statusCode') ??
+    failedStatus(field(error, '$metadata'), 'httpStatusCode')
+  );
+}
+
+function failedStatus(holder: unknown, key: string): number | undefined {
+  const status = numberField(holder, key);
+  return status !== undefined && Number.isInteger(status) && status >= 300 && status < 600
+    ? status
+    : undefined;
+}
+
+/** Undefined for an exception that was made here, such as Nest's: it has no headers. */
+export function responseOf(error: unknown, status: number): ResponseSignals | undefined {
+  const headers =
+    field(field(error, 'response') ?? field(error, '$response'), 'headers') ??
+    field(error, 'headers');
+  return isObject(headers) ? readResponseSignals(status, headers) : undefined;
+}
+
+export function statusKind(status: number, retryAfterMs: number | undefined): Kind {
+  if (status >= 500) return status === 501 || status === 505 ? 'permanent' : 'transient';
+  if (status === 409) return retryAfterMs === undefined ? 'permanent' : 'transient';
+  return status === 408 || status === 425 || status === 429 ? 'transient' : 'permanent';
+}
+
+/** An earlier request came before the one that failed: a redirect, or the client's own retry. */
+export function followsEarlierRequest(error: unknown): boolean {
+  const request = field(error, 'request');
+  const counts = [
+    field(field(request, '_redirectable') ?? request, '_redirectCount'), // axios
+    field(field(request, 'redirectUrls'), 'length'), // got
+    field(request, 'retryCount'), // got
+  ];
+  return (
+    counts.some((count) => typeof count === 'number' && count > 0) ||
+    field(field(error, 'response') ?? error, 'redirected') === true || // fetch, ky
+    (numberField(field(error, '$metadata'), 'attempts') ?? 1) > 1
+  );
+}
+
+/** The POST or PATCH that the error is about, whether or not it ran. */
+export function writeOf(error: unknown): Verdict['write'] {
+  for (const key of ['config', 'request', 'options']) {
+    const request = field(error, key);
+    const method = textField(request, 'method').toUpperCase();
+    if (method === '') continue;
+    if (method !== 'POST' && method !== 'PATCH') return undefined;
+    return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
+  }
+  return undefined;
+}

@@ -1,0 +1,32 @@
+export function isObject(value: unknown): value is object {
+  return typeof value === 'object' && value !== null;
+}
+
+/** A property of anything at all. One that throws (a getter, a revoked proxy) reads as absent. */
+export function field(value: unknown, key: string | number): unknown {
+  if (!isObject(value)) return undefined;
+  try {
+    return (value as Record<string | number, unknown>)[key];
+  } catch {
+    return undefined;
+  }
+}
+
+/** The start of a string property, or ''. Cut short, since a message may hold a whole body. */
+export function textField(value: unknown, key: string): string {
+  const text = field(value, key);
+  return typeof text === 'string' ? text.slice(0, 512) : '';
+}
+
+export function numberField(value: unknown, key: string): number | undefined {
+  const number = field(value, key);
+  return typeof number === 'number' ? number : undefined;
+}
+
+/** The first `most` items of an array, and none of anything else. */
+export function items(list: unknown, most: number): unknown[] {
+  const length = isObject(list) ? Math.min(numberField(list, 'length') ?? 0, most) : 0;
+  const found: unknown[] = [];
+  for (let index = 0; index < length; index++) found.push(field(list, index));
+  return found;
+}

@@ -1,0 +1,48 @@
+import { errorsWithin } from './causes.js';
+import { field, isObject, numberField, textField } from './field.js';
+import { grpcStatusOf } from './rpc.js';
+import type { Verdict } from './verdict.js';
+
+/** What may be said of an error in a log, an event or a label: never a message, body or URL. */
+export interface ErrorSummary {
+  name: string;
+  code?: string;
+  status?: number;
+}
+
+/** Anything but an identifier is left out, not trimmed: it may be a message or an address. */
+const IDENTIFIER = /^[\w.$-]{1,64}$/;
+
+export function summarize(error: unknown, verdict: Verdict): ErrorSummary {
+  const summary: ErrorSummary = { name: nameOf(error) };
+  const code = errorsWithin(error)
+    .map(codeOf)
+    .find((text) => IDENTIFIER.test(text));
+  if (code !== undefined) summary.code = code;
+  if (verdict.status !== undefined) summary.status = verdict.status;
+  return summary;
+}
+
+function nameOf(error: unknown): string {
+  if (!isObject(error)) return error === null ? 'null' : typeof error;
+  const name = textField(error, 'name');
+  // Many subclasses leave `name` as 'Error', and the `name` of a plain object is data.
+  const className = classNameOf(error);
+  const useClass = className === 'Object' || name.toLowerCase() === 'error';
+  return [useClass ? className : name, className].find((text) => IDENTIFIER.test(text)) ?? 'Error';
+}
+
+function classNameOf(error: object): string {
+  try {
+    const name: unknown = error.constructor.name;
+    return typeof name === 'string' ? name : '';
+  } catch {
+    return '';
+  }
+}
+
+function codeOf(error: unknown): string {
+  // A DOMException's number says less than its name.
+  if (field(error, 'TIMEOUT_ERR') !== undefined) return '';
+  return grpcStatusOf(error) ?? numberField(error, 'code')?.toString() ?? textField(error, 'code');
+}

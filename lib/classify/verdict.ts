@@ -1,0 +1,26 @@
+import type { ResponseSignals } from './response-signals.js';
+
+/** A `conflict` has aborted a database transaction, so only a new transaction can succeed. */
+export type Kind = 'transient' | 'permanent' | 'conflict' | 'unknown';
+
+export interface Verdict extends ResponseSignals {
+  kind: Kind;
+  /** A 504, or gRPC's DEADLINE_EXCEEDED. */
+  timedOutDownstream: boolean;
+  /** The error proves that nothing happened. */
+  noEffect: boolean;
+  /** The error shows a POST or PATCH that may have run, or an RPC sent and never answered. */
+  write: { key: string | undefined; rpc: boolean } | undefined;
+}
+
+/** Builds a lookup from lists of names that are separated by white space. */
+export function kindTable(lists: Partial<Record<Kind, string>>): ReadonlyMap<unknown, Kind> {
+  return new Map(
+    Object.entries(lists).flatMap(([kind, names]) =>
+      names
+        .trim()
+        .split(/\s+/)
+        .map((name) => [name, kind as Kind] as const),
+    ),
+  );
+}
