@@ -1,0 +1,129 @@
+import {
+  BulkheadFullError,
+  CircuitOpenError,
+  RateLimitedError,
+  type RefusalError,
+} from '../errors/errors.js';
+import type { Bulkhead } from './bulkhead.js';
+import type { CircuitBreaker } from './circuit-breaker.js';
+import type { Outcome } from './outcome.js';
+import type { RateLimiter } from './rate-limiter.js';
+
+/** What stands between an attempt and its dependency. */
+export interface Gates {
+  readonly name: string;
+  readonly forcedOpen: boolean;
+  readonly breaker: CircuitBreaker | undefined;
+  readonly rateLimiter: RateLimiter | undefined;
+  readonly bulkhead: Bulkhead | undefined;
+}
+
+/** Leave for one attempt to start, now or when its turn comes. */
+export interface Admission {
+  readonly queued: boolean;
+  /** Only when queued. The callback runs once, never from within `admit` or `onTurn`. */
+  onTurn(callback: (refusal: RefusalError | undefined) => void): void;
+  /** At most once. `startedAt` is a clock reading from the attempt's start. */
+  report(outcome: Outcome, startedAt: number): void;
+  /** Gives back whatever is still held: a place in a queue, a permit, a slot, an unreported probe. */
+  release(): void;
+}
+
+/** One attempt's way through breaker, rate limit and bulkhead, and what it holds of each. */
+export class Passage implements Admission {
+  private reportTo: CircuitBreaker | undefined = undefined;
+  private period = 0;
+  private permitOf: RateLimiter | undefined = undefined;
+  private slotOf: Bulkhead | undefined = undefined;
+  private leaveQueue: (() => void) | undefined = undefined;
+  private callback: ((refusal: RefusalError | undefined) => void) | undefined = undefined;
+
+  constructor(private readonly gates: Gates) {}
+
+  get queued(): boolean {
+    return this.leaveQueue !== undefined;
+  }
+
+  /** Goes as far as it can: to the start, into a queue, or to a refusal. */
+  advance(): RefusalError | undefined {
+    const refusal = this.passBreaker() ?? this.passRateLimit() ?? this.passBulkhead();
+    if (refusal !== undefined) this.release();
+    else if (this.permitOf !== undefined && !this.queued) {
+      this.permitOf.spend();
+      this.permitOf = undefined;
+    }
+    return refusal;
+  }
+
+  onTurn(callback: (refusal: RefusalError | undefined) => void): void {
+    this.callback = callback;
+  }
+
+  report(outcome: Outcome, startedAt: number): void {
+    const breaker = this.reportTo;
+    this.reportTo = undefined;
+    breaker?.report(this.period, outcome, startedAt);
+  }
+
+  release(): void {
+    const { leaveQueue, permitOf, slotOf } = this;
+    this.leaveQueue = this.permitOf = this.slotOf = undefined;
+    this.report('ignored', 0);
+    leaveQueue?.();
+    permitOf?.giveBack();
+    slotOf?.exit();
+  }
+
+  private passBreaker(): RefusalError | undefined {
+    const { name, breaker, forcedOpen } = this.gates;
+    if (forcedOpen) return new CircuitOpenError(name);
+    // After a wait, the earlier pass holds only if the breaker has not changed since.
+    if (breaker === undefined || (this.reportTo !== undefined && this.period === breaker.period)) {
+      return undefined;
+    }
+    if (!breaker.tryPass()) return new CircuitOpenError(name, breaker.retryAfterMs());
+    this.reportTo = breaker;
+    this.period = breaker.period;
+    return undefined;
+  }
+
+  private passRateLimit(): RefusalError | undefined {
+    const { rateLimiter } = this.gates;
+    if (rateLimiter === undefined || this.permitOf !== undefined) return undefined;
+    if (!rateLimiter.line.tryTake()) return this.waitForPermit(rateLimiter);
+    this.permitOf = rateLimiter;
+    return undefined;
+  }
+
+  private passBulkhead(): RefusalError | undefined {
+    const { bulkhead } = this.gates;
+    if (bulkhead === undefined || this.slotOf !== undefined || this.queued) return undefined;
+    if (!bulkhead.tryEnter()) return this.waitForSlot(bulkhead);
+    this.slotOf = bulkhead;
+    return undefined;
+  }
+
+  private waitForPermit(limiter: RateLimiter): RefusalError | undefined {
+    const tooLongBy = limiter.dueIn(limiter.line.size) - limiter.settings.maxWait;
+    if (tooLongBy > 0) return new RateLimitedError(this.gates.name, Math.ceil(tooLongBy));
+    this.leaveQueue = limiter.line.join(() => {
+      this.permitOf = limiter;
+      this.resume();
+    });
+    return undefined;
+  }
+
+  private waitForSlot(bulkhead: Bulkhead): RefusalError | undefined {
+    this.leaveQueue = bulkhead.wait(() => {
+      this.slotOf = bulkhead;
+      this.resume();
+    });
+    return this.queued ? undefined : new BulkheadFullError(this.gates.name);
+  }
+
+  private resume(): void {
+    this.leaveQueue = undefined;
+    const refusal = this.advance();
+    if (!this.queued) this.callback!(refusal);
+  }
+}

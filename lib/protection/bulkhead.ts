@@ -1,0 +1,54 @@
+import type { BulkheadSettings } from './options.js';
+import { Queue } from './queue.js';
+
+export interface BulkheadState {
+  maxConcurrent: number;
+  /** Slots in use. */
+  running: number;
+  /** Calls that wait for a slot. */
+  waiting: number;
+}
+
+export class Bulkhead {
+  private running = 0;
+  private handingOn = false;
+  private readonly waiters = new Queue<() => void>();
+
+  constructor(private readonly settings: BulkheadSettings) {}
+
+  tryEnter(): boolean {
+    if (this.running >= this.settings.maxConcurrent || this.waiters.size > 0) return false;
+    this.running++;
+    return true;
+  }
+
+  /** Returns the way to stop waiting, or undefined when the queue is full. */
+  wait(onEntered: () => void): (() => void) | undefined {
+    const { maxConcurrent, maxQueue } = this.settings;
+    const hasRoom = this.running + this.waiters.size < maxConcurrent + maxQueue;
+    return hasRoom ? this.waiters.join(onEntered) : undefined;
+  }
+
+  exit(): void {
+    this.running--;
+    if (this.waiters.size > 0 && !this.handingOn) this.handOn();
+  }
+
+  state(): BulkheadState {
+    const { maxConcurrent } = this.settings;
+    return { maxConcurrent, running: this.running, waiting: this.waiters.size };
+  }
+
+  /** A loop, since a waiter may exit before it returns and a long queue would overflow the stack. */
+  private handOn(): void {
+    this.handingOn = true;
+    try {
+      while (this.waiters.size > 0 && this.running < this.settings.maxConcurrent) {
+        this.running++;
+        this.waiters.shift()();
+      }
+    } finally {
+      this.handingOn = false;
+    }
+  }
+}

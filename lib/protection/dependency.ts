@@ -1,0 +1,99 @@
+import type { RefusalError } from '../errors/errors.js';
+import type { Alarms } from '../time/alarms.js';
+import { Passage, type Admission, type Gates } from './admission.js';
+import { Bulkhead, type BulkheadState } from './bulkhead.js';
+import { CircuitBreaker, type BreakerStatus } from './circuit-breaker.js';
+import { DEFAULT_BUDGET, type BudgetSettings, type ProtectionSettings } from './options.js';
+import { RateLimiter, type RateLimitState } from './rate-limiter.js';
+import { RetryBudget, type BudgetState, type BudgetStatus } from './retry-budget.js';
+
+export type { Admission } from './admission.js';
+export type { Outcome } from './outcome.js';
+export type { RetryBudget } from './retry-budget.js';
+
+export type CircuitState = BreakerStatus | 'forcedOpen';
+
+export type DependencyChange =
+  | { type: 'breaker'; dependency: string; state: CircuitState }
+  | { type: 'budget'; dependency: string; state: BudgetStatus };
+
+/** Has a key for each protection that is on. */
+export interface DependencyState {
+  budget?: BudgetState;
+  breaker?: { state: CircuitState };
+  rateLimit?: RateLimitState;
+  bulkhead?: BulkheadState;
+}
+
+/** The protections that all calls to one dependency share. A later declaration can add to them. */
+export class Dependency implements Gates {
+  budget: RetryBudget | undefined;
+  breaker: CircuitBreaker | undefined = undefined;
+  rateLimiter: RateLimiter | undefined = undefined;
+  bulkhead: Bulkhead | undefined = undefined;
+  forcedOpen = false;
+
+  constructor(
+    readonly name: string,
+    private readonly alarms: Alarms,
+    private readonly onChange: (change: DependencyChange) => void,
+  ) {
+    this.budget = this.createBudget(DEFAULT_BUDGET);
+  }
+
+  /** Undefined when there is nothing to pass. */
+  admit(): Admission | RefusalError | undefined {
+    if (!this.breaker && !this.bulkhead && !this.rateLimiter && !this.forcedOpen) return undefined;
+    const passage = new Passage(this);
+    return passage.advance() ?? passage;
+  }
+
+  /** Sets up the protections that are given, and leaves the others as they are. */
+  configure({ budget, circuitBreaker, rateLimit, bulkhead }: ProtectionSettings): void {
+    if (budget !== undefined) this.budget = budget ? this.createBudget(budget) : undefined;
+    if (circuitBreaker) this.breaker = new CircuitBreaker(circuitBreaker, (s) => this.announce(s));
+    if (rateLimit) this.rateLimiter = new RateLimiter(rateLimit, this.alarms);
+    if (bulkhead) this.bulkhead = new Bulkhead(bulkhead);
+  }
+
+  setForcedOpen(forcedOpen: boolean): void {
+    if (forcedOpen === this.forcedOpen) return;
+    this.forcedOpen = forcedOpen;
+    this.breaker?.reset();
+    this.announce(forcedOpen ? 'forcedOpen' : 'closed');
+  }
+
+  /** Whether forgetting it would lose an open circuit, a held slot or a waiting call. */
+  isInUse(): boolean {
+    if (this.forcedOpen || this.breaker?.isProtecting()) return true;
+    const { budget, rateLimit, bulkhead } = this.state();
+    return Boolean(budget?.waiting || rateLimit?.waiting || bulkhead?.running);
+  }
+
+  /** Whether forgetting it would hand out a fresh allowance too early. */
+  isSpent(): boolean {
+    const { budget, rateLimit } = this.state();
+    if (rateLimit && rateLimit.available < rateLimit.limit) return true;
+    return budget?.state === 'exhausted';
+  }
+
+  state(): DependencyState {
+    const circuit = this.forcedOpen ? 'forcedOpen' : this.breaker?.currentStatus();
+    return {
+      ...(this.budget && { budget: this.budget.state() }),
+      ...(circuit && { breaker: { state: circuit } }),
+      ...(this.rateLimiter && { rateLimit: this.rateLimiter.state() }),
+      ...(this.bulkhead && { bulkhead: this.bulkhead.state() }),
+    };
+  }
+
+  private createBudget(settings: BudgetSettings): RetryBudget {
+    return new RetryBudget(settings, this.alarms, (state) =>
+      this.onChange({ type: 'budget', dependency: this.name, state }),
+    );
+  }
+
+  private announce(state: CircuitState): void {
+    this.onChange({ type: 'breaker', dependency: this.name, state });
+  }
+}
