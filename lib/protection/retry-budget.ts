@@ -1,15 +1,15 @@
 import type { Alarms } from '../time/alarms.js';
-import { now } from '../time/clock.js';
+import { Allowance } from './allowance.js';
 import type { BudgetSettings } from './options.js';
 import type { Outcome } from './outcome.js';
-import { WaitingLine, type Supply } from './waiting-line.js';
+import { WaitingLine } from './waiting-line.js';
 
 const MAX_WAITERS = 10_000;
-const RESERVE_BURSTS = 10;
 
 export type BudgetStatus = 'available' | 'exhausted';
 
 export interface BudgetState {
+  /** `exhausted` from the first retry that cannot be paid until half of the burst is back. */
   state: BudgetStatus;
   /** Retries that could be paid at once. */
   available: number;
@@ -17,11 +17,10 @@ export interface BudgetState {
   waiting: number;
 }
 
-export class RetryBudget implements Supply {
-  private tokens: number;
-  private reserve: number;
-  private refilledAt = now();
+/** Pays retries from a dependency's allowance. Those that cannot be paid yet wait their turn. */
+export class RetryBudget {
   private status: BudgetStatus = 'available';
+  private readonly allowance: Allowance;
   private readonly line: WaitingLine;
 
   constructor(
@@ -29,14 +28,13 @@ export class RetryBudget implements Supply {
     alarms: Alarms,
     private readonly onChange: (status: BudgetStatus) => void,
   ) {
-    this.tokens = settings.burst;
-    this.reserve = settings.burst * RESERVE_BURSTS;
-    this.line = new WaitingLine(this, alarms);
+    this.allowance = new Allowance(settings);
+    this.line = new WaitingLine(this.allowance, alarms);
   }
 
   /** Pays for one retry. Fails also while others wait, as they come first. */
   tryPay(): boolean {
-    if (this.status === 'exhausted') this.review();
+    this.noticeRecovery();
     if (this.line.tryTake()) return true;
     this.become('exhausted');
     return false;
@@ -49,53 +47,27 @@ export class RetryBudget implements Supply {
 
   /** Gives back the price of a retry that never started. */
   refund(): void {
-    this.add(1, 1);
-    this.review();
+    this.allowance.giveBack();
+    this.line.review();
   }
 
   record(outcome: Outcome, wasRetry: boolean): void {
-    if (outcome === 'failure' || outcome === 'ignored') return;
-    this.add(wasRetry ? 2 : 0.1, 0.45);
-    if (this.status === 'exhausted') this.review();
+    if (outcome === 'ignored') return;
+    if (outcome === 'failure') return this.allowance.noteFailure();
+    this.allowance.noteAnswer(wasRetry, this.line.size);
+    this.line.review();
+    this.noticeRecovery();
   }
 
   state(): BudgetState {
-    this.review();
-    const available = Math.floor(Math.min(this.tokens, this.reserve));
-    return { state: this.status, available, waiting: this.line.size };
+    this.noticeRecovery();
+    return { state: this.status, available: this.allowance.balance(), waiting: this.line.size };
   }
 
-  take(): boolean {
-    if (this.dueIn() > 0) return false;
-    this.add(-1, -1);
-    return true;
-  }
-
-  dueIn(): number {
-    this.refill();
-    return (Math.max(0, 1 - Math.min(this.tokens, this.reserve)) * 1000) / this.settings.perSecond;
-  }
-
-  private review(): void {
-    if (this.line.size > 0) return this.line.review();
-    this.refill();
-    // Half full, not merely above empty, or the status would change with every call.
-    if (Math.min(this.tokens, this.reserve) >= Math.max(1, this.settings.burst / 2)) {
-      this.become('available');
-    }
-  }
-
-  private refill(): void {
-    const time = now();
-    const earned = (Math.max(0, time - this.refilledAt) * this.settings.perSecond) / 1000;
-    this.refilledAt = time;
-    this.add(earned, earned);
-  }
-
-  private add(tokens: number, reserve: number): void {
-    const { burst } = this.settings;
-    this.tokens = Math.min(this.tokens + tokens, burst);
-    this.reserve = Math.min(this.reserve + reserve, burst * RESERVE_BURSTS);
+  /** Half full, not merely above empty, or the status would change with every call. */
+  private noticeRecovery(): void {
+    if (this.status === 'available' || this.line.size > 0) return;
+    if (this.allowance.balance() >= this.settings.burst / 2) this.become('available');
   }
 
   private become(status: BudgetStatus): void {

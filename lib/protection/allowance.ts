@@ -1,0 +1,96 @@
+import { now } from '../time/clock.js';
+import type { BudgetSettings } from './options.js';
+import type { Supply } from './waiting-line.js';
+
+// An outage, a blip and an overload all begin with failures. Two balances tell them apart, and
+// every retry is paid from both. Time adds `perSecond` to each.
+//
+// `ready` asks whether retrying works. It runs out early in an outage, and a few retries that are
+// answered bring it back at once, which ends a blip.
+// `reserve` ties retries to the work that the dependency gets done. An overloaded one answers
+// enough retries to keep `ready` full for ever.
+
+const READY_PER_ANSWER = 0.1;
+const READY_PER_ANSWERED_RETRY = 50;
+/** Enough for 30% of requests to fail at random, which takes 0.40. */
+const RESERVE_PER_ANSWER = 0.45;
+const RESERVE_IN_BURSTS = 10;
+/** So long without a failure is no overload: the reserve is full again, and a backlog can drain. */
+const CALM_MS = 2_000;
+/** `ready` can be overdrawn by spaced retries, which find the end of a blip while calls still wait. */
+const OVERDRAFT_IN_BURSTS = 0.1;
+const OVERDRAFT_SPACING_MS = 25;
+
+/** How many retries a dependency may be sent. */
+export class Allowance implements Supply {
+  private ready: number;
+  private reserve: number;
+  private readonly fullReserve: number;
+  private readonly overdraft: number;
+  private refilledAt = now();
+  private paidAt = -Infinity;
+  private failedAt = -Infinity;
+
+  constructor(private readonly settings: BudgetSettings) {
+    this.ready = settings.burst;
+    this.reserve = this.fullReserve = settings.burst * RESERVE_IN_BURSTS;
+    this.overdraft = Math.floor(settings.burst * OVERDRAFT_IN_BURSTS);
+  }
+
+  /** Retries that could be paid at once. */
+  balance(): number {
+    this.refill();
+    return Math.max(0, Math.floor(Math.min(this.ready, this.reserve)));
+  }
+
+  take(): boolean {
+    if (this.dueIn() > 0) return false;
+    this.ready--;
+    this.reserve--;
+    this.paidAt = this.refilledAt;
+    return true;
+  }
+
+  dueIn(): number {
+    const time = this.refill();
+    const spacing = this.paidAt + OVERDRAFT_SPACING_MS - time;
+    const onOverdraft = Math.max(this.timeToOne(this.ready + this.overdraft), spacing);
+    return Math.max(
+      Math.min(this.timeToOne(this.ready), onOverdraft),
+      this.timeToOne(this.reserve),
+    );
+  }
+
+  giveBack(): void {
+    this.add(1, 1, 0);
+  }
+
+  /** What is earned for retries that are `waiting` already does not count against the burst. */
+  noteAnswer(wasRetry: boolean, waiting: number): void {
+    this.add(wasRetry ? READY_PER_ANSWERED_RETRY : READY_PER_ANSWER, RESERVE_PER_ANSWER, waiting);
+  }
+
+  noteFailure(): void {
+    this.failedAt = this.refill();
+  }
+
+  private timeToOne(balance: number): number {
+    return (Math.max(0, 1 - balance) * 1000) / this.settings.perSecond;
+  }
+
+  private refill(): number {
+    const time = now();
+    const earned = (Math.max(0, time - this.refilledAt) * this.settings.perSecond) / 1000;
+    this.refilledAt = time;
+    this.add(earned, time - this.failedAt >= CALM_MS ? this.fullReserve : earned, 0);
+    return time;
+  }
+
+  private add(ready: number, reserve: number, waiting: number): void {
+    const fullReady = this.settings.burst + waiting;
+    if (this.ready < fullReady) this.ready = Math.min(this.ready + ready, fullReady);
+    if (this.reserve < this.fullReserve) {
+      this.reserve = Math.min(this.reserve + reserve, this.fullReserve);
+    }
+  }
+}
