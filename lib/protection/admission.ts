@@ -16,11 +16,15 @@ export interface Gates {
   readonly breaker: CircuitBreaker | undefined;
   readonly rateLimiter: RateLimiter | undefined;
   readonly bulkhead: Bulkhead | undefined;
+  /** Those who wait for the rate limit or the bulkhead. */
+  readonly waiting: Set<Passage>;
 }
 
 /** Leave for one attempt to start, now or when its turn comes. */
 export interface Admission {
   readonly queued: boolean;
+  /** Milliseconds that the rate limit makes it wait, unless calls before it leave. */
+  readonly delayMs: number;
   /** Only when queued. The callback runs once, never from within `admit` or `onTurn`. */
   onTurn(callback: (refusal: RefusalError | undefined) => void): void;
   /** At most once. `startedAt` is a clock reading from the attempt's start. */
@@ -31,6 +35,7 @@ export interface Admission {
 
 /** One attempt's way through breaker, rate limit and bulkhead, and what it holds of each. */
 export class Passage implements Admission {
+  delayMs = 0;
   private reportTo: CircuitBreaker | undefined = undefined;
   private period = 0;
   private permitOf: RateLimiter | undefined = undefined;
@@ -48,11 +53,20 @@ export class Passage implements Admission {
   advance(): RefusalError | undefined {
     const refusal = this.passBreaker() ?? this.passRateLimit() ?? this.passBulkhead();
     if (refusal !== undefined) this.release();
-    else if (this.permitOf !== undefined && !this.queued) {
+    else if (this.queued) this.gates.waiting.add(this);
+    else if (this.permitOf !== undefined) {
       this.permitOf.spend();
       this.permitOf = undefined;
     }
     return refusal;
+  }
+
+  /** Ends the wait with a refusal if the breaker would no longer let it pass. */
+  reconsider(): void {
+    const refusal = this.queued ? this.passBreaker() : undefined;
+    if (refusal === undefined) return;
+    this.release();
+    this.callback!(refusal);
   }
 
   onTurn(callback: (refusal: RefusalError | undefined) => void): void {
@@ -66,25 +80,24 @@ export class Passage implements Admission {
   }
 
   release(): void {
-    const { leaveQueue, permitOf, slotOf } = this;
-    this.leaveQueue = this.permitOf = this.slotOf = undefined;
+    const { permitOf, slotOf } = this;
+    this.permitOf = this.slotOf = undefined;
     this.report('ignored', 0);
-    leaveQueue?.();
+    if (this.queued) this.stopWaiting();
     permitOf?.giveBack();
     slotOf?.exit();
   }
 
   private passBreaker(): RefusalError | undefined {
-    const { name, breaker, forcedOpen } = this.gates;
-    if (forcedOpen) return new CircuitOpenError(name);
+    const { gates } = this;
+    const { breaker } = gates;
     // After a wait, the earlier pass holds only if the breaker has not changed since.
-    if (breaker === undefined || (this.reportTo !== undefined && this.period === breaker.period)) {
-      return undefined;
+    if (breaker !== undefined && (this.reportTo === undefined || this.period !== breaker.period)) {
+      if (!breaker.tryPass()) return new CircuitOpenError(gates.name, breaker.retryAfterMs());
+      this.reportTo = breaker;
+      this.period = breaker.period;
     }
-    if (!breaker.tryPass()) return new CircuitOpenError(name, breaker.retryAfterMs());
-    this.reportTo = breaker;
-    this.period = breaker.period;
-    return undefined;
+    return gates.forcedOpen ? new CircuitOpenError(gates.name) : undefined;
   }
 
   private passRateLimit(): RefusalError | undefined {
@@ -104,7 +117,8 @@ export class Passage implements Admission {
   }
 
   private waitForPermit(limiter: RateLimiter): RefusalError | undefined {
-    const tooLongBy = limiter.dueIn(limiter.line.size) - limiter.settings.maxWait;
+    this.delayMs = limiter.dueIn(limiter.line.size);
+    const tooLongBy = this.delayMs - limiter.settings.maxWait;
     if (tooLongBy > 0) return new RateLimitedError(this.gates.name, Math.ceil(tooLongBy));
     this.leaveQueue = limiter.line.join(() => {
       this.permitOf = limiter;
@@ -121,8 +135,14 @@ export class Passage implements Admission {
     return this.queued ? undefined : new BulkheadFullError(this.gates.name);
   }
 
-  private resume(): void {
+  private stopWaiting(): void {
+    this.leaveQueue!();
     this.leaveQueue = undefined;
+    this.gates.waiting.delete(this);
+  }
+
+  private resume(): void {
+    this.stopWaiting();
     const refusal = this.advance();
     if (!this.queued) this.callback!(refusal);
   }

@@ -15,7 +15,7 @@ const READY_PER_ANSWERED_RETRY = 50;
 /** Enough for 30% of requests to fail at random, which takes 0.40. */
 const RESERVE_PER_ANSWER = 0.45;
 const RESERVE_IN_BURSTS = 10;
-/** So long without a failure is no overload: the reserve is full again, and a backlog can drain. */
+/** All answered for so long is no overload: the reserve is full again, and a backlog can drain. */
 const CALM_MS = 2_000;
 /** `ready` can be overdrawn by spaced retries, which find the end of a blip while calls still wait. */
 const OVERDRAFT_IN_BURSTS = 0.1;
@@ -29,7 +29,7 @@ export class Allowance implements Supply {
   private readonly overdraft: number;
   private refilledAt = now();
   private paidAt = -Infinity;
-  private failedAt = -Infinity;
+  private unansweredAt = -Infinity;
 
   constructor(private readonly settings: BudgetSettings) {
     this.ready = settings.burst;
@@ -70,8 +70,9 @@ export class Allowance implements Supply {
     this.add(wasRetry ? READY_PER_ANSWERED_RETRY : READY_PER_ANSWER, RESERVE_PER_ANSWER, waiting);
   }
 
-  noteFailure(): void {
-    this.failedAt = this.refill();
+  /** An attempt failed or was given up, as a slow one is when its hedge wins. */
+  noteUnanswered(): void {
+    this.unansweredAt = this.refill();
   }
 
   private timeToOne(balance: number): number {
@@ -82,7 +83,7 @@ export class Allowance implements Supply {
     const time = now();
     const earned = (Math.max(0, time - this.refilledAt) * this.settings.perSecond) / 1000;
     this.refilledAt = time;
-    this.add(earned, time - this.failedAt >= CALM_MS ? this.fullReserve : earned, 0);
+    this.add(earned, time - this.unansweredAt >= CALM_MS ? this.fullReserve : earned, 0);
     return time;
   }
 

@@ -32,6 +32,7 @@ export class Dependency implements Gates {
   rateLimiter: RateLimiter | undefined = undefined;
   bulkhead: Bulkhead | undefined = undefined;
   forcedOpen = false;
+  readonly waiting = new Set<Passage>();
 
   constructor(
     readonly name: string,
@@ -65,16 +66,15 @@ export class Dependency implements Gates {
 
   /** Whether forgetting it would lose an open circuit, a held slot or a waiting call. */
   isInUse(): boolean {
-    if (this.forcedOpen || this.breaker?.isProtecting()) return true;
-    const { budget, rateLimit, bulkhead } = this.state();
-    return Boolean(budget?.waiting || rateLimit?.waiting || bulkhead?.running);
+    if (this.forcedOpen || this.waiting.size > 0 || this.breaker?.isProtecting()) return true;
+    return Boolean(this.budget?.state().waiting || this.bulkhead?.state().running);
   }
 
   /** Whether forgetting it would hand out a fresh allowance too early. */
   isSpent(): boolean {
-    const { budget, rateLimit } = this.state();
+    const rateLimit = this.rateLimiter?.state();
     if (rateLimit && rateLimit.available < rateLimit.limit) return true;
-    return budget?.state === 'exhausted';
+    return this.budget?.state().state === 'exhausted';
   }
 
   state(): DependencyState {
@@ -94,6 +94,11 @@ export class Dependency implements Gates {
   }
 
   private announce(state: CircuitState): void {
+    // Queued calls would otherwise wait on slots that a hung dependency never frees. They are told
+    // later, as the call that opened the circuit is in the middle of a step.
+    if (this.waiting.size > 0) {
+      void Promise.resolve([...this.waiting]).then((all) => all.forEach((one) => one.reconsider()));
+    }
     this.onChange({ type: 'breaker', dependency: this.name, state });
   }
 }

@@ -52,8 +52,7 @@ export class RetryBudget {
   }
 
   record(outcome: Outcome, wasRetry: boolean): void {
-    if (outcome === 'ignored') return;
-    if (outcome === 'failure') return this.allowance.noteFailure();
+    if (outcome === 'failure' || outcome === 'ignored') return this.allowance.noteUnanswered();
     this.allowance.noteAnswer(wasRetry, this.line.size);
     this.line.review();
     this.noticeRecovery();
