@@ -1,43 +1,52 @@
-import { field, isObject, items } from './field.js';
+import { field, items } from './field.js';
 
-/** How many errors are looked at for one thrown value, however deep or wide it is. */
-export const MOST_ERRORS = 64;
+/** How many errors are read for one thrown value, however deep or wide it is. */
+const MOST_ERRORS = 128;
+const MOST_MEMBERS = 16;
 
-/** The error, then what it wraps, outermost first. */
-export function causeChain(error: unknown, most: number = MOST_ERRORS): unknown[] {
-  const chain = [error];
-  for (let link = wrapped(error); link != null && chain.length < most; link = wrapped(link)) {
-    if (chain.includes(link)) break;
-    chain.push(link);
+/** An error, then what it wraps, outermost first. */
+export type Chain = unknown[];
+
+/**
+ * The chains of causes of a thrown value. There is one, unless an AggregateError forks it into a
+ * chain for each member. Members that are left unread are stood for by `undefined`.
+ */
+export function chainsOf(error: unknown): Chain[] {
+  const chains: Chain[] = [[error]];
+  let unread = MOST_ERRORS;
+  for (const chain of chains) {
+    while (unread-- > 0) {
+      const last = chain[chain.length - 1];
+      const members = membersOf(last).filter((member) => !chain.includes(member));
+      for (const member of members.slice(1)) chains.push([...chain, member]);
+      unread -= members.length;
+      const next = members.length > 0 ? members[0] : wrappedBy(last);
+      if (next == null || chain.includes(next)) break;
+      chain.push(next);
+    }
   }
-  return chain;
+  return chains;
 }
 
-function wrapped(error: unknown): unknown {
+/** Every error within a thrown value, once each, the outermost first. */
+export function errorsWithin(error: unknown): unknown[] {
+  const chains = chainsOf(error);
+  return chains.length === 1 ? chains[0] : [...new Set(chains.flat())];
+}
+
+function membersOf(error: unknown): unknown[] {
+  if (field(error, 'name') !== 'AggregateError') return [];
+  const members = items(field(error, 'errors'), MOST_MEMBERS + 1);
+  return members.fill(undefined, MOST_MEMBERS);
+}
+
+function wrappedBy(error: unknown): unknown {
   return (
     field(error, 'cause') ??
     field(error, 'driverError') ?? // TypeORM
     field(error, 'original') ?? // Sequelize
-    field(error, 'originalError') ?? // GraphQL, mssql
+    field(error, 'originalError') ?? // GraphQL
     field(field(error, 'meta'), 'driverAdapterError') ?? // Prisma
     (typeof field(error, 'getError') === 'function' ? field(error, 'error') : undefined) // RpcException
   );
-}
-
-/** The errors of an AggregateError: failures side by side, none of which caused another. */
-export function membersOf(error: unknown, most: number): unknown[] {
-  return field(error, 'name') === 'AggregateError' ? items(field(error, 'errors'), most) : [];
-}
-
-/** Every error within a thrown value: its chain, then the chains of an AggregateError's members. */
-export function errorsWithin(error: unknown): unknown[] {
-  const found = causeChain(error);
-  for (let index = 0; index < found.length; index++) {
-    for (const member of membersOf(found[index], MOST_ERRORS - found.length)) {
-      if (found.length < MOST_ERRORS && isObject(member) && !found.includes(member)) {
-        found.push(...causeChain(member, MOST_ERRORS - found.length));
-      }
-    }
-  }
-  return found;
 }

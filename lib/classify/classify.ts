@@ -1,9 +1,9 @@
-import { errorsWithin } from './causes.js';
-import { followsEarlierRequest, statusKind, writeOf } from './exchange.js';
-import { recognize, type Finding } from './recognize.js';
-import { wasTurnedAway, type ResponseSignals } from './response-signals.js';
-import { neverConnected } from './unsent.js';
-import type { Verdict } from './verdict.js';
+import { chainsOf, type Chain } from './causes.js';
+import { followsEarlierRequest, writeOf } from './exchange.js';
+import { recognize, responseFinding, type Finding } from './recognize.js';
+import type { ResponseSignals } from './response-signals.js';
+import { wasUnsent } from './unsent.js';
+import type { Kind, Verdict } from './verdict.js';
 
 export type { Verdict };
 
@@ -20,42 +20,9 @@ const NOTHING_KNOWN: Verdict = Object.freeze({
 
 /** Judges a thrown value or a returned Response. `lastResponse` is given only if it failed. */
 export function classify(error: unknown, lastResponse?: ResponseSignals): Verdict {
-  const errors = errorsWithin(error);
-  const findings = errors.map(recognize).filter((finding) => finding !== undefined);
-  const write = errors.map(writeOf).find(Boolean);
-  if (findings.length === 0 && !lastResponse && !write) return NOTHING_KNOWN;
-
-  const deciding: Finding = findings.find((finding) => !finding.tentative) ??
-    (lastResponse?.status === undefined
-      ? findings[0]
-      : {
-          kind: statusKind(lastResponse.status, lastResponse.retryAfterMs),
-          status: lastResponse.status,
-          response: lastResponse,
-        }) ?? { kind: 'unknown' };
-  const response = deciding.response ?? findings.find((finding) => finding.response)?.response;
-  const conflict =
-    deciding.kind !== 'permanent' && findings.some(({ kind }) => kind === 'conflict');
-  const turnedAway = response !== undefined && wasTurnedAway(response);
-  const noEffect =
-    conflict ||
-    neverConnected(error) ||
-    ((turnedAway || deciding.declined === true) &&
-      !response?.flagged &&
-      !errors.some(followsEarlierRequest));
-  const rpc = findings.some((finding) => finding.unansweredRpc);
-  return {
-    kind: conflict ? 'conflict' : deciding.kind,
-    status: deciding.status,
-    retryAfterMs: response?.retryAfterMs,
-    flagged: response?.flagged ?? false,
-    vetoed: response?.vetoed ?? false,
-    timedOutDownstream: findings
-      .concat(deciding)
-      .some((f) => f.status === 504 || f.grpcStatus === 'DEADLINE_EXCEEDED'),
-    noEffect,
-    write: rpc ? { key: undefined, rpc } : noEffect ? undefined : write,
-  };
+  return chainsOf(error)
+    .map((chain) => judge(chain, lastResponse))
+    .reduce(sideBySide);
 }
 
 /** The error is known to be one that passes: a network fault, a timeout, throttling, a 5xx. */
@@ -66,4 +33,69 @@ export function isTransient(error: unknown): boolean {
 /** The error has aborted a database transaction: a deadlock or a serialization failure. */
 export function isTransactionConflict(error: unknown): boolean {
   return classify(error).kind === 'conflict';
+}
+
+/** Marks the two functions above, so that either build knows those of the other. */
+export const TESTED_KIND = Symbol.for('nestjs-retryable.testedKind');
+Object.defineProperty(isTransient, TESTED_KIND, { value: 'transient' });
+Object.defineProperty(isTransactionConflict, TESTED_KIND, { value: 'conflict' });
+
+/** The outermost finding says whether to try again, and the innermost what really happened. */
+function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Verdict {
+  const write = chain.map(writeOf).find(Boolean);
+  const own = chain.map(recognize).filter((finding) => finding !== undefined);
+  // An error that names its request is about that one, whatever was answered before.
+  const findings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
+  const unsent = wasUnsent(chain);
+  if (findings.length === 0 && !write && !unsent) return NOTHING_KNOWN;
+
+  const outermost = findings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? findings.at(0);
+  // Wrapping a conflict in a 500 does not bring its transaction back.
+  const conflict = findings.some(({ kind }) => kind === 'conflict');
+  const response = findings.find((finding) => finding.response)?.response;
+  const declined = findings.at(-1)?.declined === true && !chain.some(followsEarlierRequest);
+  const rpc = findings.some((finding) => finding.unansweredRpc);
+  return {
+    kind: conflict && outermost?.kind !== 'permanent' ? 'conflict' : (outermost?.kind ?? 'unknown'),
+    status: outermost?.status,
+    retryAfterMs: response?.retryAfterMs,
+    flagged: response?.flagged ?? false,
+    vetoed: response?.vetoed ?? false,
+    timedOutDownstream: findings.some(
+      ({ status, grpcStatus }) => status === 504 || grpcStatus === 'DEADLINE_EXCEEDED',
+    ),
+    noEffect: unsent || declined || conflict,
+    write: rpc ? { key: undefined, rpc } : unsent || declined ? undefined : write,
+  };
+}
+
+function withLastResponse(findings: Finding[], lastResponse: ResponseSignals): Finding[] {
+  const last = responseFinding(lastResponse);
+  if (findings.every(({ yieldsTo }) => yieldsTo === 'lastResponse')) return [last];
+  // `throw new HttpException(text, response.status)` has the status, but has lost the headers.
+  return findings.map((finding) =>
+    finding.status !== undefined && finding.status === last.status && !finding.response
+      ? last
+      : finding,
+  );
+}
+
+const PRECEDENCE: Kind[] = ['conflict', 'transient', 'unknown', 'permanent'];
+
+/** Of failures side by side, one that may pass is worth a retry, and any can forbid it. */
+function sideBySide(a: Verdict, b: Verdict): Verdict {
+  const { kind, status } = PRECEDENCE.indexOf(b.kind) < PRECEDENCE.indexOf(a.kind) ? b : a;
+  return {
+    kind,
+    status,
+    retryAfterMs: (b.retryAfterMs ?? -1) > (a.retryAfterMs ?? -1) ? b.retryAfterMs : a.retryAfterMs,
+    flagged: a.flagged || b.flagged,
+    vetoed: a.vetoed || b.vetoed,
+    timedOutDownstream: a.timedOutDownstream || b.timedOutDownstream,
+    noEffect: a.noEffect && b.noEffect,
+    write:
+      a.write && b.write && a.write.key !== b.write.key
+        ? { key: undefined, rpc: a.write.rpc || b.write.rpc }
+        : (a.write ?? b.write),
+  };
 }

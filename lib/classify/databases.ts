@@ -1,6 +1,8 @@
 import { field, items, numberField, textField } from './field.js';
-import { kindTable, type Kind } from './verdict.js';
+import { kindTable } from './tables.js';
+import type { Kind } from './verdict.js';
 
+// A lock wait timeout counts as a conflict, since MySQL can be set to roll back on it.
 const CODES = kindTable({
   conflict: `
     40001 40P01 25P02
@@ -10,8 +12,8 @@ const CODES = kindTable({
     53300 55P03 57014 57P01 57P02 57P03 57P05 25006
     PROTOCOL_CONNECTION_LOST PROTOCOL_SEQUENCE_TIMEOUT ER_CON_COUNT_ERROR ER_TOO_MANY_USER_CONNECTIONS
     ER_SERVER_SHUTDOWN ER_CONNECTION_KILLED ER_QUERY_INTERRUPTED ER_QUERY_TIMEOUT ER_LOCK_NOWAIT
-    ER_CLIENT_INTERACTION_TIMEOUT ER_NET_READ_INTERRUPTED ER_NET_WRITE_INTERRUPTED
-    P1001 P1002 P1008 P1017 P2024 P2037
+    ER_CLIENT_INTERACTION_TIMEOUT ER_NET_READ_INTERRUPTED ER_NET_WRITE_INTERRUPTED ER_READ_ONLY_MODE
+    P1001 P1002 P1008 P1017 P2024 P2028 P2037
     SQLITE_BUSY SQLITE_LOCKED`,
   permanent: `
     ER_NO_DEFAULT_FOR_FIELD ER_CHECK_CONSTRAINT_VIOLATED ER_TRUNCATED_WRONG_VALUE_FOR_FIELD
@@ -32,9 +34,11 @@ const MONGO_CODES = kindTable({
   permanent: '2 9 13 14 18 66 121 11000 11001',
 });
 
+/** `code` is the error's string code, or ''. */
 export function databaseKind(error: unknown, name: string, code: string): Kind | undefined {
   if (name.startsWith('Mongo')) return mongoKind(error);
   if (name.startsWith('PrismaClient')) return prismaKind(error, code);
+  if (name === 'DriverAdapterError') return prismaAdapterKind(field(error, 'cause'));
   if (code === '') return undefined;
   if (code.startsWith('SQLITE_CONSTRAINT')) return 'permanent';
   // An application's own five-digit code is no SQLSTATE, so the driver's mark must be there too.
@@ -48,16 +52,28 @@ function sqlStateKind(state: string): Kind | undefined {
 }
 
 function prismaKind(error: unknown, code: string): Kind | undefined {
-  if (code !== 'P2010') return CODES.get(code || textField(error, 'errorCode'));
-  // A raw query failed, and the database's own code is passed on.
-  const raw = textField(field(error, 'meta'), 'code');
-  return raw === '1213' || raw === '1205' ? 'conflict' : sqlStateKind(raw);
+  const listed = CODES.get(code || textField(error, 'errorCode'));
+  if (listed !== undefined) return listed;
+  // Where Prisma has no code of its own, the database's is in `meta` or only in the message.
+  const inMessage = /PostgresError \{ code: "(\w{5})"/.exec(textField(error, 'message', 8192));
+  return passedOnKind(textField(field(error, 'meta'), 'code') || (inMessage?.[1] ?? ''));
+}
+
+function prismaAdapterKind(details: unknown): Kind | undefined {
+  if (field(details, 'kind') === 'TransactionWriteConflict') return 'conflict';
+  return passedOnKind(textField(details, 'originalCode'));
+}
+
+/** Prisma passes on PostgreSQL's SQLSTATE, but MySQL's error number. */
+function passedOnKind(code: string): Kind | undefined {
+  return code === '1213' || code === '1205' ? 'conflict' : sqlStateKind(code);
 }
 
 function mongoKind(error: unknown): Kind | undefined {
   const labels = mongoLabels(error);
   if (labels.includes('TransientTransactionError')) return 'conflict';
-  if (labels.includes('RetryableWriteError')) return 'transient';
+  if (labels.includes('RetryableWriteError') || labels.includes('RetryableError'))
+    return 'transient';
   return MONGO_CODES.get(String(numberField(error, 'code')));
 }
 

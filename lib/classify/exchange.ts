@@ -5,7 +5,7 @@ import type { Kind, Verdict } from './verdict.js';
 
 // Where HTTP clients and SDKs leave the request and the response on their errors.
 
-/** The status of a failed response, or of an exception that stands for one. */
+/** The status of a response, or of an exception that stands for one. */
 export function statusOf(error: unknown): number | undefined {
   const response = field(error, 'response');
   return (
@@ -13,15 +13,15 @@ export function statusOf(error: unknown): number | undefined {
     failedStatus(error, 'statusCode') ??
     failedStatus(response, 'status') ??
     failedStatus(response, 'statusCode') ??
-    failedStatus(field(error, '$metadata'), 'httpStatusCode')
+    failedStatus(field(error, '$metadata'), 'httpStatusCode') ??
+    // A Response that was returned. On an error, a 2xx is not what went wrong.
+    (field(error, 'ok') === true ? numberField(error, 'status') : undefined)
   );
 }
 
 function failedStatus(holder: unknown, key: string): number | undefined {
-  const status = numberField(holder, key);
-  return status !== undefined && Number.isInteger(status) && status >= 300 && status < 600
-    ? status
-    : undefined;
+  const status = numberField(holder, key) ?? 0;
+  return Number.isInteger(status) && status >= 300 && status < 600 ? status : undefined;
 }
 
 /** Undefined for an exception that was made here, such as Nest's: it has no headers. */

@@ -13,9 +13,9 @@ export function field(value: unknown, key: string | number): unknown {
 }
 
 /** The start of a string property, or ''. Cut short, since a message may hold a whole body. */
-export function textField(value: unknown, key: string): string {
+export function textField(value: unknown, key: string, most: number = 512): string {
   const text = field(value, key);
-  return typeof text === 'string' ? text.slice(0, 512) : '';
+  return typeof text === 'string' ? text.slice(0, most) : '';
 }
 
 export function numberField(value: unknown, key: string): number | undefined {

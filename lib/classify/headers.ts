@@ -1,7 +1,9 @@
-import { isObject, items } from './field.js';
+import { isObject } from './field.js';
 
 export const FLAG_HEADER = 'retry-not-allowed';
 
+/** Node itself accepts no more than 2,000 headers. */
+const MOST_ENTRIES = 4000;
 const MOST_VALUES = 64;
 
 /**
@@ -9,22 +11,40 @@ const MOST_VALUES = 64;
  * names in any case. Values that the container has joined with commas stay joined.
  */
 export function headerValues(headers: unknown, lowerCaseName: string): string[] {
-  if (!isObject(headers)) return [];
+  const values: string[] = [];
+  if (!isObject(headers)) return values;
+  const container = headers as Record<string, unknown>;
   try {
-    return lookUp(headers as Record<string, unknown>, lowerCaseName)
-      .flatMap((value) => (Array.isArray(value) ? items(value, MOST_VALUES) : [value]))
-      .filter((value) => ['string', 'number', 'boolean'].includes(typeof value))
-      .map(String);
+    if (typeof container.get === 'function') {
+      collect(container.get(lowerCaseName), values);
+    } else if (Array.isArray(headers)) {
+      // fetch takes [name, value] pairs, and node:http the same list laid flat.
+      const pairs = Array.isArray(headers[0]);
+      for (let at = 0; at < Math.min(headers.length, MOST_ENTRIES); at += pairs ? 1 : 2) {
+        const [name, value] = pairs ? headers[at] : headers.slice(at, at + 2);
+        if (sameName(String(name), lowerCaseName)) collect(value, values);
+      }
+    } else {
+      for (const name of Object.keys(container)) {
+        if (sameName(name, lowerCaseName)) collect(container[name], values);
+      }
+    }
   } catch {
-    return [];
+    // Headers that cannot be read say nothing more.
   }
+  return values;
 }
 
-function lookUp(headers: Record<string, unknown>, name: string): unknown[] {
-  if (typeof headers.get === 'function') return [headers.get(name)];
-  return Object.keys(headers)
-    .filter((key) => key.length === name.length && key.toLowerCase() === name)
-    .map((key) => headers[key]);
+function sameName(name: string, lowerCaseName: string): boolean {
+  return name.length === lowerCaseName.length && name.toLowerCase() === lowerCaseName;
+}
+
+function collect(found: unknown, values: string[]): void {
+  if (found == null) return;
+  for (const value of Array.isArray(found) ? found.slice(0, MOST_VALUES) : [found]) {
+    const printable = ['string', 'number', 'boolean'].includes(typeof value);
+    if (printable || Buffer.isBuffer(value)) values.push(String(value));
+  }
 }
 
 const TRUE = /(?:^|,)\s*true\s*(?:,|$)/i;

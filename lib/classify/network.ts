@@ -1,12 +1,20 @@
-import { kindTable, type Kind } from './verdict.js';
+import { anyOf, kindTable } from './tables.js';
+import type { Kind } from './verdict.js';
 
 /** OpenSSL's verification results as Node names them, and Node's own check of the host name. */
-export const CERTIFICATE_FAULT =
-  /^(?:CERT_[A-Z_]+|CRL_[A-Z_]+|UNABLE_TO_(?:GET|VERIFY|DECRYPT|DECODE)_[A-Z_]+|ERROR_IN_(?:CERT|CRL)_[A-Z_]+|(?:DEPTH_ZERO_)?SELF_SIGNED_CERT(?:_IN_CHAIN)?|INVALID_CA|INVALID_PURPOSE|PATH_LENGTH_EXCEEDED|HOSTNAME_MISMATCH|ERR_TLS_CERT_ALTNAME_INVALID)$/;
+const CERTIFICATE_FAULT = anyOf(
+  /^(?:CERT_|CRL_|ERROR_IN_(?:CERT|CRL)_|ERR_TLS_CERT_ALTNAME_)/,
+  /^UNABLE_TO_(?:GET_ISSUER|GET_CRL|VERIFY_LEAF|DECRYPT_CERT|DECRYPT_CRL|DECODE_ISSUER)/,
+  /^(?:DEPTH_ZERO_SELF_SIGNED_CERT|SELF_SIGNED_CERT_IN_CHAIN|HOSTNAME_MISMATCH)$/,
+  /^(?:INVALID_CA|INVALID_PURPOSE|PATH_LENGTH_EXCEEDED)$/,
+);
 
-/** The two ends cannot agree on TLS. It stands in `code`, or in the message of an EPROTO. */
-const HANDSHAKE_MISMATCH =
-  /wrong.version.number|packet.length.too.long|unsupported.protocol|no.protocols.available|alert.(?:handshake.failure|protocol.version|unknown.ca|bad.certificate|certificate.(?:required|expired|unknown|revoked)|no.application.protocol|unrecognized.name)/i;
+/** The two ends cannot agree on TLS. */
+const HANDSHAKE_MISMATCH = anyOf(
+  /wrong.version.number|packet.length.too.long|unsupported.protocol|no.protocols.available/,
+  /alert.(?:handshake.failure|protocol.version|no.application.protocol)|unrecognized.name/,
+  /alert.(?:unknown.ca|bad.certificate|certificate.(?:required|expired|unknown|revoked))/,
+);
 
 const CODES = kindTable({
   transient: `
@@ -32,13 +40,17 @@ const CORRUPTED = /^(?:HPE_|ERR__ERROR_FORMAT_|ZSTD_error_)/;
 
 /** Sockets, DNS, TLS and the transfer of a body. */
 export function networkKind(code: string, message: string): Kind | undefined {
+  if (code === '') return undefined;
   const listed = CODES.get(code);
   if (listed !== undefined) return listed;
-  if (CERTIFICATE_FAULT.test(code) || isHandshakeMismatch(code, message)) return 'permanent';
+  if (isHandshakeFault(code, message)) return 'permanent';
   return CORRUPTED.test(code) ? 'transient' : undefined;
 }
 
-export function isHandshakeMismatch(code: string, message: string): boolean {
+/** The TLS handshake ended in a refusal by either side. */
+export function isHandshakeFault(code: string, message: string): boolean {
+  // OpenSSL's reason is in the code, unless it surfaced during a write.
   if (code === 'EPROTO') return HANDSHAKE_MISMATCH.test(message);
-  return code.startsWith('ERR_SSL_') && HANDSHAKE_MISMATCH.test(code);
+  if (code.startsWith('ERR_SSL_')) return HANDSHAKE_MISMATCH.test(code.toLowerCase());
+  return CERTIFICATE_FAULT.test(code);
 }

@@ -1,27 +1,28 @@
 import { databaseKind } from './databases.js';
 import { responseOf, statusKind, statusOf } from './exchange.js';
-import { field, numberField, textField } from './field.js';
+import { field, isObject, numberField, textField } from './field.js';
 import { networkKind } from './network.js';
-import { readResponseSignals, type ResponseSignals } from './response-signals.js';
+import { readResponseSignals, wasTurnedAway, type ResponseSignals } from './response-signals.js';
 import { grpcKind, grpcProgress, grpcStatusOf, isDroppedMessage } from './rpc.js';
-import { kindTable, type Kind } from './verdict.js';
+import { anyOf, kindTable, words } from './tables.js';
+import type { Kind } from './verdict.js';
 
 /** What one error says by itself, leaving its causes aside. */
 export interface Finding {
   kind: Kind;
   status?: number;
+  grpcStatus?: string;
   /** What the other side sent with its answer. */
   response?: ResponseSignals;
-  /** Holds only if neither a cause nor the last response says more. */
-  tentative?: boolean;
   /** Throttled or refused before any work began. */
   declined?: boolean;
-  grpcStatus?: string;
   unansweredRpc?: boolean;
+  /** The error is only a symptom, and this has the better word if it has any. */
+  yieldsTo?: 'cause' | 'lastResponse';
 }
 
-const REFUSALS = new Set(['CircuitOpenError', 'RateLimitedError', 'BulkheadFullError']);
-const TIMEOUTS = new Set(['TimeoutError', 'AttemptTimeoutError', 'DeadlineExceededError']);
+const REFUSALS = new Set(words('CircuitOpenError RateLimitedError BulkheadFullError'));
+const TIMEOUTS = new Set(words('TimeoutError AttemptTimeoutError DeadlineExceededError'));
 const OWN_ERRORS = kindTable({
   transient: 'AttemptTimeoutError DeadlineExceededError',
   permanent: 'CallCancelledError RetryConfigError',
@@ -29,48 +30,70 @@ const OWN_ERRORS = kindTable({
 
 /** AWS sends most of these with status 400. */
 const THROTTLES = new Set(
-  `Throttling ThrottlingException ThrottledException RequestThrottled RequestThrottledException
-  TooManyRequestsException ProvisionedThroughputExceededException RequestLimitExceeded SlowDown
-  BandwidthLimitExceeded LimitExceededException EC2ThrottledException PriorRequestNotComplete`.split(
-    /\s+/,
-  ),
+  words(`
+    Throttling ThrottlingException ThrottledException RequestThrottled RequestThrottledException
+    TooManyRequestsException ProvisionedThroughputExceededException RequestLimitExceeded SlowDown
+    BandwidthLimitExceeded LimitExceededException EC2ThrottledException PriorRequestNotComplete`),
 );
-const AWS_TRANSIENT =
-  /^(?:RequestTimeout(?:Exception)?|Transaction(?:InProgress|Conflict)Exception)$/;
+const AWS_TRANSIENT = new Set(
+  words(`
+    RequestTimeout RequestTimeoutException TransactionInProgressException
+    TransactionConflictException`),
+);
 
 const NAMES = kindTable({
   transient: `
     TimeoutError MaxRetriesPerRequestError KnexTimeoutError SequelizeConnectionAcquireTimeoutError
     MongoNetworkError MongoNetworkTimeoutError MongoServerSelectionError MongooseServerSelectionError
-    MongoPoolClearedError MongoWaitQueueTimeoutError MongoOperationTimeoutError`,
+    MongoPoolClearedError PoolClearedOnNetworkError MongoWaitQueueTimeoutError
+    MongoOperationTimeoutError`,
   permanent: `
     TypeError ReferenceError SyntaxError RangeError URIError
     PrismaClientValidationError EntityNotFoundError MongoParseError MongoInvalidArgumentError`,
 });
 
-/** Errors that have neither a code nor a name: ioredis, Redis replies, pg, mysql2, axios, Nest. */
-const TRANSIENT_MESSAGE =
-  /^(?:Connection is closed\.$|Command timed out$|Stream isn't writeable and|(?:LOADING|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|READONLY) |Connection terminated|Client has encountered a connection error|timeout exceeded when trying to connect|Query read timeout$|Can't add new command when connection is in closed state|stream has been aborted$)/;
-const PERMANENT_MESSAGE =
-  /^(?:There is no matching message handler|(?:WRONGTYPE|WRONGPASS|NOAUTH|NOPERM) |bad port$|unknown scheme$|redirect count exceeded$|unexpected redirect$|Unsupported protocol |maxContentLength size of|Request body larger than maxBodyLength)/;
+// For errors that have neither a telling code nor a telling name.
+const TRANSIENT_MESSAGE = anyOf(
+  /^stream has been aborted$/, // axios
+  /^(?:Connection is closed\.$|Command timed out$|Stream isn't writeable and)/, // ioredis
+  /^(?:LOADING|BUSY|TRYAGAIN|CLUSTERDOWN|MASTERDOWN|READONLY) /, // Redis
+  /^(?:Connection terminated|Client has encountered a connection error)/, // pg
+  /^(?:timeout exceeded when trying to connect|Query read timeout)$/, // pg
+  /^Can't add new command when connection is in closed state/, // mysql2
+);
+const PERMANENT_MESSAGE = anyOf(
+  /^(?:bad port|unknown scheme|redirect count exceeded|unexpected redirect)$/, // fetch
+  /^(?:Unsupported protocol |maxContentLength size of|Request body larger than maxBody)/, // axios
+  /^(?:WRONGTYPE|WRONGPASS|NOAUTH|NOPERM) /, // Redis
+  /^There is no matching message handler/, // Nest microservices
+);
 
 export function recognize(error: unknown): Finding | undefined {
-  if (typeof error === 'string') return byMessage(error);
+  if (!isObject(error)) return typeof error === 'string' ? byMessage(error) : undefined;
   const name = textField(error, 'name');
   const code = textField(error, 'code');
   const message = textField(error, 'message');
+  const status = statusOf(error);
   return (
     ownError(error, name) ??
     abort(error, name, code) ??
     rpc(error, message) ??
-    // A fault in the transfer comes before the status of a response that it cut short.
-    of(code === '' ? undefined : networkKind(code, message)) ??
-    http(error, name, code) ??
+    failedResponse(error, status, name, code) ??
+    of(networkKind(code, message)) ??
     of(databaseKind(error, name, code)) ??
     disguised(error, name, code, message) ??
     of(NAMES.get(name)) ??
-    byMessage(message)
+    byMessage(message) ??
+    // Last, since an error may carry a good response that something else then cut short.
+    (status === undefined ? undefined : { kind: 'permanent', status })
   );
+}
+
+/** A failed response, as the finding of an error that says nothing itself. */
+export function responseFinding(response: ResponseSignals): Finding {
+  const { status, retryAfterMs } = response;
+  const kind = status === undefined ? 'unknown' : statusKind(status, retryAfterMs);
+  return { kind, status, response, declined: wasTurnedAway(response) };
 }
 
 function of(kind: Kind | undefined): Finding | undefined {
@@ -78,9 +101,11 @@ function of(kind: Kind | undefined): Finding | undefined {
 }
 
 /** The `status` of these is meant for our own clients; no dependency sent it. */
-function ownError(error: unknown, name: string): Finding | undefined {
-  if (!REFUSALS.has(name) || field(error, 'dependency') === undefined)
+function ownError(error: object, name: string): Finding | undefined {
+  // Other libraries have errors of the same names.
+  if (!REFUSALS.has(name) || field(error, 'dependency') === undefined) {
     return of(OWN_ERRORS.get(name));
+  }
   const wait = numberField(error, 'retryAfterMs');
   const retryAfterMs = Number.isFinite(wait) ? wait : undefined;
   const response = { status: undefined, retryAfterMs, flagged: false, vetoed: false };
@@ -88,18 +113,15 @@ function ownError(error: unknown, name: string): Finding | undefined {
 }
 
 /** Clients report a signal that timed out as they do a caller's abort. Only its reason differs. */
-function abort(error: unknown, name: string, code: string): Finding | undefined {
+function abort(error: object, name: string, code: string): Finding | undefined {
   if (name !== 'AbortError' && code !== 'ERR_CANCELED') return undefined;
   const signal = field(field(error, 'config') ?? field(error, 'options'), 'signal');
   const reason = field(signal, 'reason') ?? field(error, 'cause');
   return { kind: TIMEOUTS.has(textField(reason, 'name')) ? 'transient' : 'permanent' };
 }
 
-function rpc(error: unknown, message: string): Finding | undefined {
-  if (isDroppedMessage(error)) return { kind: 'transient', unansweredRpc: true };
-  // Nest's answer for a handler that threw anything but an RpcException: its 500.
-  if (message === 'Internal server error' && field(error, 'status') === 'error')
-    return of('transient');
+function rpc(error: object, message: string): Finding | undefined {
+  if (isDroppedMessage(error, message)) return { kind: 'transient', unansweredRpc: true };
   const grpcStatus = grpcStatusOf(error);
   if (grpcStatus === undefined) return undefined;
   const kind = grpcKind(error, grpcStatus);
@@ -109,39 +131,49 @@ function rpc(error: unknown, message: string): Finding | undefined {
   const busy =
     grpcStatus === 'RESOURCE_EXHAUSTED' ||
     (grpcStatus === 'UNAVAILABLE' && response.retryAfterMs !== undefined);
-  const declined = busy && kind === 'transient' && !unansweredRpc;
+  const declined = busy && kind === 'transient' && !unansweredRpc && !response.flagged;
   return { kind, response, grpcStatus, unansweredRpc, declined };
 }
 
-function http(error: unknown, name: string, code: string): Finding | undefined {
-  const status = statusOf(error);
-  const declined = THROTTLES.has(name) || THROTTLES.has(code);
-  if (status === undefined) return declined ? { kind: 'transient', declined } : undefined;
+function failedResponse(
+  error: object,
+  status: number | undefined,
+  name: string,
+  code: string,
+): Finding | undefined {
+  const throttled = THROTTLES.has(name) || THROTTLES.has(code);
+  if (status === undefined || status < 400) {
+    return throttled ? { kind: 'transient', declined: true } : undefined;
+  }
   const response = responseOf(error, status);
-  const transient = declined || AWS_TRANSIENT.test(name);
-  const kind = transient ? 'transient' : statusKind(status, response?.retryAfterMs);
+  const passes = throttled || AWS_TRANSIENT.has(name);
+  const kind = passes ? 'transient' : statusKind(status, response?.retryAfterMs);
+  // Nest's HttpException is thrown by a handler that is already running.
+  const answered = typeof field(error, 'getStatus') !== 'function';
+  const signals = response ?? readResponseSignals(status, undefined);
+  const declined = answered && (wasTurnedAway(signals) || (throttled && !signals.flagged));
   return { kind, status, response, declined };
 }
 
 /** Faults of the network that are thrown as a TypeError or a SyntaxError, like a bug. */
 function disguised(
-  error: unknown,
+  error: object,
   name: string,
   code: string,
   message: string,
 ): Finding | undefined {
   if (name === 'TypeError' && (message === 'fetch failed' || message === 'terminated')) {
-    return { kind: 'transient', tentative: true };
+    return { kind: 'transient', yieldsTo: 'cause' };
   }
-  // The codes are got's and axios's.
-  const fromClient = code === 'ERR_BODY_PARSE_FAILURE' || code === 'ERR_BAD_RESPONSE';
   if ((name !== 'SyntaxError' && name !== 'ParseError') || !message.includes('JSON'))
     return undefined;
-  const damaged =
-    fromClient ||
+  const damagedBody =
+    code === 'ERR_BODY_PARSE_FAILURE' || // got
+    code === 'ERR_BAD_RESPONSE' || // axios
+    field(error, '$metadata') !== undefined || // AWS
     /^Unexpected end of JSON|^Unterminated string in JSON/.test(message) ||
-    textField(error, 'stack').includes('parseJSONFromBytes'); // fetch's `response.json()`
-  return { kind: damaged ? 'transient' : 'permanent', tentative: true };
+    /parseJSONFromBytes|[\\/]Ky\.js/.test(textField(error, 'stack')); // `json()` of fetch and ky
+  return { kind: damagedBody ? 'transient' : 'permanent', yieldsTo: 'lastResponse' };
 }
 
 function byMessage(message: string): Finding | undefined {

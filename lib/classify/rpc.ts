@@ -1,7 +1,8 @@
 import { types } from 'node:util';
 import { field, isObject, numberField, textField } from './field.js';
 import { headerValues } from './headers.js';
-import { kindTable, type Kind } from './verdict.js';
+import { anyOf, kindTable } from './tables.js';
+import type { Kind } from './verdict.js';
 
 // prettier-ignore
 const GRPC_STATUSES = [
@@ -16,12 +17,22 @@ const GRPC_KINDS = kindTable({
 });
 
 // grpc-js tells its own failures from the server's only in `details`.
-const HOPELESS =
-  /^Cancelled on client|^Cancelled by parent|message larger than max|^Attempted to send message with a size larger|^Request message serialization failure/;
-const UNSENT =
-  /^No connection established|^Name resolution failed|^Request message serialization failure|^Deadline exceeded after (?!.*remote_addr).*(?:LB pick|name resolution)/i;
-const CUT_OFF =
-  /^Call cancelled|^Cancelled |^Connection dropped|^Received RST_STREAM|^Stream refused|^Write error|^Bandwidth exhausted|^Received HTTP status code|ECONNRESET|ETIMEDOUT|EPIPE/;
+const HOPELESS = anyOf(
+  /^Cancelled (?:on client|by parent)/,
+  /message (?:larger|with a size larger|that decompresses to a size larger) than/,
+  /^(?:Request message serialization failure|Response message parsing error)/,
+  /^No connection established.*certificate/,
+);
+const UNSENT = anyOf(
+  /^(?:No connection established|Name resolution failed|Channel closed before call started)/,
+  /^(?:Request message serialization failure|Stream refused by server)/,
+  /^Deadline exceeded after (?!.*previous attempts).*[Ww]aiting for (?:LB pick|name resolution)/,
+);
+const CUT_OFF = anyOf(
+  /^(?:Call cancelled|Cancelled |Connection dropped|No status information|Bandwidth exhausted)/,
+  /^(?:Received RST_STREAM|Received HTTP status code|Write error|Write failed)/,
+  /^(?:read|write) E[A-Z]+$/,
+);
 
 /** The name of the status of a gRPC error, or of the `{ code, message }` of an RpcException. */
 export function grpcStatusOf(error: unknown): string | undefined {
@@ -50,6 +61,6 @@ export function grpcProgress(error: unknown, status: string): 'unsent' | 'unansw
 }
 
 /** What ClientProxy gives to the calls that were in flight when its connection ended. */
-export function isDroppedMessage(error: unknown): boolean {
-  return field(error, 'message') === 'Connection closed' && types.isNativeError(error);
+export function isDroppedMessage(error: unknown, message: string): boolean {
+  return message === 'Connection closed' && types.isNativeError(error);
 }

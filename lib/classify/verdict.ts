@@ -12,15 +12,3 @@ export interface Verdict extends ResponseSignals {
   /** The error shows a POST or PATCH that may have run, or an RPC sent and never answered. */
   write: { key: string | undefined; rpc: boolean } | undefined;
 }
-
-/** Builds a lookup from lists of names that are separated by white space. */
-export function kindTable(lists: Partial<Record<Kind, string>>): ReadonlyMap<unknown, Kind> {
-  return new Map(
-    Object.entries(lists).flatMap(([kind, names]) =>
-      names
-        .trim()
-        .split(/\s+/)
-        .map((name) => [name, kind as Kind] as const),
-    ),
-  );
-}
