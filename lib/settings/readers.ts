@@ -39,7 +39,10 @@ function parseNumber(text: string): number {
 }
 
 export function wholeNumberReader(least: number): Reader<number> {
-  return numberReader(`a whole number of ${least} or more`, (n) => Number.isInteger(n) && n >= least);
+  return numberReader(
+    `a whole number of ${least} or more`,
+    (n) => Number.isInteger(n) && n >= least,
+  );
 }
 
 /** The boolean that a value spells, if it spells one. */

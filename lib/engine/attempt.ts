@@ -1,0 +1,92 @@
+import type { Admission, Dependency, Outcome } from '../protection/dependency.js';
+import type { Plan } from './plan.js';
+import type { Runtime } from './runtime.js';
+import { Scope, type Ledger } from './scope.js';
+import { TimeLimit } from './time-limit.js';
+import { beginWrite, type Write } from './writes.js';
+
+/** What an attempt knows of its call. */
+export interface AttemptOwner extends Ledger {
+  readonly plan: Plan;
+  readonly parent: Scope | undefined;
+  readonly abortable: boolean;
+  attemptExpired(attempt: Attempt, limit: TimeLimit): void;
+}
+
+/** One run of the method, or of its fallback. */
+export class Attempt extends Scope {
+  /** Read only if something depends on it. */
+  startedAt: number | undefined = undefined;
+  /** An earlier attempt of the same call that is still running. */
+  rival: Attempt | undefined = undefined;
+  /** The attempt itself, when the method is declared not to be idempotent. */
+  write: Write | undefined = undefined;
+  /** Stops a method that can be stopped, as an Observable can. */
+  onAbandon: (() => void) | undefined = undefined;
+  private dependency: Dependency | undefined = undefined;
+  private admission: Admission | undefined = undefined;
+
+  constructor(
+    readonly ledger: AttemptOwner,
+    readonly number: number,
+    readonly isFallback: boolean,
+  ) {
+    super(ledger.parent, ledger.abortable);
+  }
+
+  get runtime(): Runtime {
+    return this.ledger.plan.runtime;
+  }
+
+  override get detached(): boolean {
+    return this.ledger.plan.policy.detached;
+  }
+
+  override get held(): boolean {
+    return this.retriesOnlyHere || super.held;
+  }
+
+  override get sendsFlag(): boolean {
+    const repeats = this.number > 1 && !this.isFallback;
+    const holdsBack = repeats && this.ledger.plan.policy.retryAt !== 'everyLevel';
+    return holdsBack || this.retriesOnlyHere || super.sendsFlag;
+  }
+
+  private get retriesOnlyHere(): boolean {
+    return this.ledger.plan.policy.retryAt === 'here' && !this.isFallback;
+  }
+
+  open(dependency: Dependency, admission: Admission | undefined): void {
+    this.dependency = dependency;
+    this.admission = admission;
+    if (this.ledger.plan.policy.idempotent === false) this.write ??= beginWrite(this);
+  }
+
+  /** Starts the clock, and the earlier of the attempt's limit and the call's. */
+  time(startedAt: number, callDeadline: number): void {
+    this.startedAt = startedAt;
+    const dueAt = startedAt + this.ledger.plan.policy.attemptTimeout;
+    if (dueAt < callDeadline) this.setLimit(new TimeLimit(dueAt, 'attempt', this));
+    else if (callDeadline < Infinity) this.setLimit(new TimeLimit(callDeadline, 'call', this));
+  }
+
+  expire(limit: TimeLimit): void {
+    this.ledger.attemptExpired(this, limit);
+  }
+
+  /** Tells the dependency's breaker and budget how the attempt went. */
+  conclude(outcome: Outcome): void {
+    this.admission?.report(outcome, this.startedAt!);
+    this.dependency?.budget?.record(outcome, this.number > 1);
+    if (this.ended) this.release();
+    else this.onAbandon?.();
+  }
+
+  /** Gives back the attempt's bulkhead slot, and stops its clock. */
+  release(): void {
+    const { admission } = this;
+    this.admission = undefined;
+    this.clearLimit();
+    admission?.release();
+  }
+}

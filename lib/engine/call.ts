@@ -1,0 +1,542 @@
+import { AsyncResource } from 'node:async_hooks';
+import { summarize } from '../classify/summary.js';
+import {
+  AttemptTimeoutError,
+  CallCancelledError,
+  DeadlineExceededError,
+} from '../errors/errors.js';
+import type { RefusalError } from '../errors/errors.js';
+import type { StopReason } from '../metrics/stop-reason.js';
+import type { Fallback } from '../policy/policy.js';
+import type { Admission, Dependency } from '../protection/dependency.js';
+import type { RetryBudget } from '../protection/retry-budget.js';
+import { now } from '../time/clock.js';
+import { Attempt, type AttemptOwner } from './attempt.js';
+import * as rules from './decision.js';
+import { assessError, assessResult, discard, imposedFailure, type Failure } from './failure.js';
+import { Pause, type Waiter } from './pause.js';
+import type { Plan } from './plan.js';
+import { binding, Dependent, storage, type Abortion, type Scope } from './scope.js';
+import { hasStream } from './streams.js';
+import type { TimeLimit } from './time-limit.js';
+import { beginWrite } from './writes.js';
+
+export type Method = (this: unknown, ...args: unknown[]) => unknown;
+
+/** Retries with no wait let the event loop turn this often. */
+const ATTEMPTS_PER_TURN = 4;
+const NO_ARGUMENTS: unknown[] = [];
+
+/**
+ * The retry loop. It is written as steps, because a loop of `await`s would cost every successful call
+ * several promises:
+ *
+ *     start -> admit -> launch -> returned / threw -> consider -> backOff -> pay -> admit ...
+ *                                    \-> succeed          \-> stop -> fallback
+ *
+ * Subclasses follow what the method returns, and deliver the outcome in the same form.
+ */
+export abstract class Call extends Dependent implements AttemptOwner, rules.CallState, Waiter {
+  attempts = 0;
+  finished = false;
+  parent: Scope | undefined = undefined;
+  idempotencyKey: string | undefined = undefined;
+  unsafeWrites = 0;
+  /** The latest of the attempts that are running. Only hedging makes more than one. */
+  protected running: Attempt | undefined = undefined;
+  protected failure: Failure | undefined = undefined;
+  protected startedAt: number | undefined = undefined;
+  /** The caller's async context, for steps that a timer or another call sets off. */
+  protected context: AsyncResource | undefined = undefined;
+  private pause: Pause | undefined = undefined;
+  /** The budget that has paid for a retry which is yet to start. */
+  private paidBy: RetryBudget | undefined = undefined;
+  private timingWeight = 0;
+
+  constructor(
+    readonly plan: Plan,
+    protected self: unknown,
+    protected readonly method: Method,
+    public args: unknown[],
+    public abortable: boolean,
+  ) {
+    super();
+  }
+
+  /** Must lead to `returned` or `threw`. */
+  protected abstract follow(attempt: Attempt, result: unknown): void;
+  protected abstract deliver(succeeded: boolean, value: unknown): void;
+
+  get keyKeptBy(): AttemptOwner['keyKeptBy'] {
+    return 'owner';
+  }
+
+  get idempotent(): boolean {
+    return this.plan.policy.idempotent === true;
+  }
+
+  get durable(): boolean {
+    return false;
+  }
+
+  get above(): Scope | undefined {
+    return this.plan.policy.detached ? undefined : binding(this.parent);
+  }
+
+  get deadline(): number {
+    return Math.min(this.ownDeadline, this.above?.deadline ?? Infinity);
+  }
+
+  private get ownDeadline(): number {
+    const { totalTimeout } = this.plan.policy;
+    return totalTimeout === Infinity ? totalTimeout : this.startedAt! + totalTimeout;
+  }
+
+  protected start(): void {
+    const { plan } = this;
+    this.parent = storage.getStore();
+    const { above } = this;
+    above?.attach(this);
+    this.abortable ||= plan.abortable || (above !== undefined && above.abortable);
+    if (this.abortable) this.keepContext();
+    plan.counters.inFlight++;
+    this.timingWeight = plan.counters.durations.weigh();
+    const time = this.abortable || this.timingWeight > 0 ? now() : undefined;
+    this.startedAt ??= time;
+    this.admit(time);
+  }
+
+  private admit(time?: number): void {
+    const dependency = this.mayProceed(time) ? this.findDependency() : undefined;
+    if (!dependency) return;
+    const admission = dependency.admit();
+    if (admission === undefined) this.launch(dependency, admission, time);
+    else if ('reason' in admission) this.refused(admission);
+    else if (admission.queued) this.queue(dependency, admission);
+    else this.launch(dependency, admission, time);
+  }
+
+  /** Stops the call if it has no time left, or if a retry is no longer allowed. */
+  private mayProceed(time?: number): boolean {
+    if (this.abortable) {
+      const abortion = this.above?.abortion;
+      if (abortion || (time ?? now()) >= this.deadline) {
+        this.interrupt(abortion?.cause === 'cancelled' ? abortion : undefined);
+        return false;
+      }
+    }
+    const obstacle = this.failure && rules.obstacleTo(this);
+    if (obstacle) this.stop(obstacle, this.failure!);
+    return !obstacle;
+  }
+
+  private findDependency(): Dependency | undefined {
+    try {
+      return this.plan.dependencyOf(this.self, this.args);
+    } catch (fault) {
+      this.stop('notRetryable', this.failure ?? imposedFailure('notRetryable', fault));
+      return undefined;
+    }
+  }
+
+  private queue(dependency: Dependency, admission: Admission): void {
+    this.wait(this.ownDeadline, 'deadline').leave = () => admission.release();
+    admission.onTurn((refusal) =>
+      this.wake(() => {
+        if (refusal) this.refused(refusal);
+        else if (this.mayProceed()) this.launch(dependency, admission);
+        else admission.release();
+      }),
+    );
+    this.review();
+  }
+
+  private refused(refusal: RefusalError): void {
+    this.refund();
+    this.consider(imposedFailure(refusal.reason, refusal));
+  }
+
+  private launch(dependency: Dependency, admission: Admission | undefined, time?: number): void {
+    const { counters, policy } = this.plan;
+    const attempt = this.newAttempt(++this.attempts);
+    counters.attempts++;
+    if (attempt.number > 1) counters.retries++;
+    this.paidBy = undefined;
+    if (this.failure?.returned) discard(this.failure.value);
+    attempt.open(dependency, admission);
+    if (this.abortable || admission) attempt.time(time ?? now(), this.ownDeadline);
+    if (policy.hedge && this.attempts < policy.maxAttempts) {
+      this.wait(attempt.startedAt! + policy.hedge.after);
+    }
+    this.run(attempt);
+  }
+
+  protected newAttempt(number: number): Attempt {
+    return new Attempt(this, number, false);
+  }
+
+  private run(attempt: Attempt): void {
+    attempt.rival = this.running;
+    this.running = attempt;
+    try {
+      this.follow(attempt, storage.run(attempt, Call.enter, this, attempt));
+    } catch (error) {
+      this.threw(attempt, error);
+    }
+  }
+
+  private static enter(this: void, call: Call, attempt: Attempt): unknown {
+    if (attempt.isFallback) return call.invokeFallback();
+    call.plan.runtime.rehearsal?.beforeAttempt(call.plan.name, attempt.number);
+    return call.invoke(attempt);
+  }
+
+  protected invoke(_attempt: Attempt): unknown {
+    return this.method.apply(this.self, this.args);
+  }
+
+  private invokeFallback(): unknown {
+    const { fallback } = this.plan.policy;
+    const named = typeof fallback === 'string' && (this.self as Record<string, Fallback>)[fallback];
+    return (named || (fallback as Fallback)).call(this.self, this.failure!.value, ...this.args);
+  }
+
+  protected returned(attempt: Attempt, value: unknown, isResult = true): void {
+    if (!this.retire(attempt)) return discard(value);
+    if (attempt.isFallback) return this.saved(value);
+    const failure = isResult ? assessResult(this.plan, value, attempt) : undefined;
+    if (failure) this.failed(attempt, failure);
+    else this.succeed(attempt, value);
+  }
+
+  protected threw(attempt: Attempt, error: unknown): void {
+    if (!this.retire(attempt)) return;
+    if (!attempt.isFallback) return this.failed(attempt, assessError(this.plan, error, attempt));
+    attempt.passUp();
+    this.fail(error);
+  }
+
+  /** The method has settled. False if the call had already given the attempt up. */
+  private retire(attempt: Attempt): boolean {
+    const awaited = this.stopAwaiting(attempt);
+    attempt.end();
+    if (!awaited) attempt.release();
+    return awaited;
+  }
+
+  private stopAwaiting(attempt: Attempt): boolean {
+    let later: Attempt | undefined;
+    let each = this.running;
+    while (each && each !== attempt) each = (later = each).rival;
+    if (!each) return false;
+    if (later) later.rival = attempt.rival;
+    else this.running = attempt.rival;
+    attempt.rival = undefined;
+    return true;
+  }
+
+  private succeed(attempt: Attempt, value: unknown): void {
+    const { counters, runtime, name } = this.plan;
+    attempt.passUp();
+    counters.successes++;
+    if (this.failure) this.replaceFailure(undefined);
+    this.finish();
+    attempt.conclude('success');
+    if (attempt.number > 1) {
+      counters.successesAfterRetry++;
+      runtime.events.emit({ type: 'recovered', method: name, attempts: this.attempts });
+    }
+    this.deliver(true, value);
+  }
+
+  private failed(attempt: Attempt, failure: Failure): void {
+    const { verdict, value } = failure;
+    if (verdict.noEffect) attempt.write?.retract();
+    if (verdict.write && value !== attempt.lastError) beginWrite(attempt, verdict.write.key);
+    failure.excused = rules.isExcused(this, failure);
+    attempt.conclude(failure.excused ? 'ignored' : failure.rule ? 'failure' : 'rejected');
+    if (!this.finished) this.consider(failure);
+  }
+
+  private consider(failure: Failure): void {
+    const previousWait = this.failure?.waitMs;
+    this.replaceFailure(failure);
+    if (this.running && failure.rule) return this.leaveToRivals(failure);
+    const decision = rules.decide(this, failure, previousWait);
+    if (typeof decision === 'string') return this.stop(decision, failure);
+
+    const { runtime, name, policy } = this.plan;
+    const waitMs = (failure.waitMs = decision);
+    const error = summarize(failure.value, failure.verdict);
+    runtime.events.emit({ type: 'retry', method: name, attempt: this.attempts, waitMs, error });
+    if (this.finished) return;
+    if (policy.onRetry) void this.notify(policy.onRetry, failure, waitMs);
+    else this.backOff(waitMs);
+  }
+
+  private async notify(
+    onRetry: Exclude<Plan['policy']['onRetry'], false>,
+    failure: Failure,
+    waitMs: number,
+  ): Promise<void> {
+    const { value, returned } = failure;
+    const outcome = returned ? { error: undefined, result: value } : { error: value };
+    const pause = this.wait(this.ownDeadline, 'deadline');
+    try {
+      await onRetry.call(this.self, {
+        method: this.plan.name,
+        attempt: this.attempts,
+        waitMs,
+        ...outcome,
+      });
+    } catch (fault) {
+      this.plan.reportFault('onRetry', fault);
+    }
+    if (this.pause !== pause) return;
+    if (rules.outlastsDeadline(this, waitMs)) this.stop('deadline', failure);
+    else this.backOff(waitMs);
+  }
+
+  protected backOff(plannedMs: number): void {
+    const waitMs = this.plan.runtime.rehearsal?.wait(this.plan.name, plannedMs) ?? plannedMs;
+    const pause = this.wait(waitMs > 0 ? now() + waitMs : Infinity);
+    if (waitMs > 0) return;
+    const resume = (): void => this.pauseIsOver(pause);
+    const yields = this.attempts % ATTEMPTS_PER_TURN === 0 || !this.failure!.attempt;
+    if (!yields) return void Promise.resolve().then(resume);
+    const immediate = setImmediate(resume);
+    pause.leave = () => clearImmediate(immediate);
+  }
+
+  private pay(): void {
+    const dependency = this.mayProceed() ? this.findDependency() : undefined;
+    if (!dependency) return;
+    // After a refusal, the first attempt is still to come.
+    const budget = this.attempts > 0 ? dependency.budget : undefined;
+    const paid = (): void => {
+      this.paidBy = budget;
+      this.admit();
+    };
+    if (!budget || budget.tryPay()) return paid();
+
+    const failure = this.failure!;
+    const patience = rules.patienceForBudget(this, failure);
+    const leave = patience > 0 ? budget.wait(() => this.wake(paid)) : undefined;
+    if (!leave && patience === Infinity) return this.backOff(Math.max(failure.waitMs!, 1000));
+    if (!leave) return this.stop('budget', failure);
+    const givesUpAt = now() + patience;
+    const reason = givesUpAt <= this.ownDeadline ? 'budget' : 'deadline';
+    this.wait(Math.min(givesUpAt, this.ownDeadline), reason).leave = leave;
+  }
+
+  private refund(): void {
+    this.paidBy?.refund();
+    this.paidBy = undefined;
+  }
+
+  /** Starts an attempt beside a slow one, if that takes no waiting and is allowed. */
+  private hedge(): void {
+    for (let each = this.running; each; each = each.rival) if (each.flagged) return;
+    if (rules.obstacleTo(this) || hasStream(this.args) || now() >= this.deadline) return;
+    const dependency = this.findDependency();
+    if (!dependency || dependency.budget?.tryPay() === false) return;
+    this.paidBy = dependency.budget;
+    const admission = dependency.admit();
+    if (admission && ('reason' in admission || admission.queued)) {
+      if (!('reason' in admission)) admission.release();
+      return this.refund();
+    }
+    const { runtime, name } = this.plan;
+    runtime.events.emit({ type: 'hedge', method: name, attempt: this.attempts + 1 });
+    this.launch(dependency, admission);
+  }
+
+  private leaveToRivals(failure: Failure): void {
+    const { vetoed, retryAfterMs } = failure.verdict;
+    if (retryAfterMs !== undefined) this.endPause();
+    if (!vetoed && !rules.isFlagged(failure)) return;
+    for (let each = this.running; each; each = each.rival) each.flagged = true;
+  }
+
+  attemptExpired(attempt: Attempt, limit: TimeLimit): void {
+    this.inContext(() => {
+      if (limit.origin === 'call') return this.interrupt();
+      const timeout = new AttemptTimeoutError(this.plan.policy.attemptTimeout);
+      this.abandon(attempt, { cause: 'deadline', reason: timeout });
+      this.failed(attempt, assessError(this.plan, timeout, attempt));
+    });
+  }
+
+  abort(abortion: Abortion): void {
+    if (this.finished) return;
+    this.inContext(() => this.interrupt(abortion.cause === 'cancelled' ? abortion : undefined));
+  }
+
+  /** Ends the call now: for a cancellation if one is given, and otherwise for its deadline. */
+  private interrupt(cancellation?: Abortion): void {
+    const abortion = cancellation ?? { cause: 'deadline', reason: new DeadlineExceededError() };
+    const { cause, reason } = abortion;
+    const attempt = this.running;
+    if (!attempt) {
+      const last = cancellation ? undefined : this.failure;
+      const failure = last ?? imposedFailure(cause, reason);
+      if (!last) failure.excused = rules.isExcused(this, failure);
+      return this.stop(cause, failure);
+    }
+    this.abandon(attempt, abortion);
+    this.abandonAll(abortion);
+    if (!attempt.isFallback) return this.failed(attempt, imposedFailure(cause, reason, attempt));
+    attempt.conclude('ignored');
+    if (!this.finished) this.fail(reason);
+  }
+
+  /** Gives up an attempt whose method is still running. It keeps its slot until that settles. */
+  private abandon(attempt: Attempt, abortion: Abortion): void {
+    this.stopAwaiting(attempt);
+    attempt.abort(abortion);
+  }
+
+  private abandonAll(abortion?: Abortion): void {
+    for (let attempt; (attempt = this.running);) {
+      this.abandon(attempt, abortion ?? { cause: 'cancelled', reason: new CallCancelledError() });
+      attempt.conclude('ignored');
+    }
+  }
+
+  override cancel(): void {
+    for (let each = this.running; each; each = each.rival) each.cancelDependents();
+    this.review();
+  }
+
+  review(): void {
+    if (!this.pause || this.running) return;
+    this.inContext(() => {
+      if (!this.failure) {
+        const cancelled = rules.isCancelled(this);
+        if (cancelled)
+          this.stop('cancelled', imposedFailure('cancelled', new CallCancelledError()));
+        return;
+      }
+      const obstacle = rules.obstacleTo(this);
+      if (obstacle) this.stop(obstacle, this.failure);
+    });
+  }
+
+  protected stop(reason: StopReason, failure: Failure): void {
+    const { runtime, name } = this.plan;
+    this.replaceFailure(failure);
+    this.endPause();
+    this.refund();
+    this.abandonAll();
+    failure.stoppedFor = reason;
+    const fallback = rules.runsFallback(this, failure, reason);
+    runtime.events.emit({
+      type: 'stopped',
+      method: name,
+      attempts: this.attempts,
+      reason,
+      error: summarize(failure.value, failure.verdict),
+      fallback,
+      withheldBy: rules.ruleBehind(this, failure, reason),
+    });
+    if (this.finished) return;
+    if (fallback) this.run(new Attempt(this, Math.max(1, this.attempts), true));
+    else this.fail(failure.value, failure.returned);
+  }
+
+  private saved(value: unknown): void {
+    this.plan.counters.fallbacks++;
+    this.finish();
+    this.deliver(true, value);
+  }
+
+  private fail(value: unknown, returned = false): void {
+    const { above } = this;
+    const failure = this.failure!;
+    const reason = failure.stoppedFor!;
+    failure.attempt?.passUp();
+    if (above) {
+      above.lastError = value;
+      if (rules.raisesFlag(this, failure, reason))
+        above.raiseFlag(rules.refusedForMs(failure, reason));
+    }
+    this.plan.counters.failures++;
+    this.finish();
+    this.deliver(returned, value);
+  }
+
+  protected finish(): void {
+    const { counters } = this.plan;
+    this.finished = true;
+    this.host?.detach(this);
+    if (this.pause) this.endPause();
+    if (this.running) this.abandonAll();
+    counters.inFlight--;
+    if (this.failure?.stoppedFor) counters.stopped[this.failure.stoppedFor]++;
+    if (this.timingWeight > 0)
+      counters.durations.record(now() - this.startedAt!, this.timingWeight);
+    // Timers and sockets made inside keep their scope alive, and through it this call.
+    this.self = this.parent = this.failure = this.context = undefined;
+    this.args = NO_ARGUMENTS;
+  }
+
+  /** Undoes `start` and `launch` for an attempt that is to be launched again later. */
+  protected withdraw(attempt: Attempt): void {
+    const { counters } = this.plan;
+    this.stopAwaiting(attempt);
+    this.endPause();
+    this.host?.detach(this);
+    attempt.release();
+    counters.inFlight--;
+    counters.attempts--;
+    if (this.attempts-- > 1) counters.retries--;
+    this.startedAt = this.context = undefined;
+  }
+
+  private replaceFailure(failure: Failure | undefined): void {
+    if (this.failure?.returned && this.failure !== failure) discard(this.failure.value);
+    this.failure = failure;
+  }
+
+  private wait(until: number, stopsWith?: StopReason): Pause {
+    this.endPause();
+    this.keepContext();
+    const pause = (this.pause = new Pause(this, stopsWith));
+    this.plan.runtime.alarms.set(pause, until);
+    return pause;
+  }
+
+  pauseIsOver(pause: Pause): void {
+    if (pause !== this.pause) return;
+    this.inContext(() => {
+      this.endPause();
+      if (this.running) this.hedge();
+      else if (pause.stopsWith === undefined) this.pay();
+      else if (pause.stopsWith === 'deadline') this.interrupt();
+      else this.stop(pause.stopsWith, this.failure!);
+    });
+  }
+
+  /** What the call was waiting for has come. */
+  private wake(step: () => void): void {
+    this.pause!.leave = undefined;
+    this.endPause();
+    this.inContext(step);
+  }
+
+  private endPause(): void {
+    const { pause } = this;
+    if (!pause) return;
+    this.pause = undefined;
+    this.plan.runtime.alarms.clear(pause);
+    pause.leave?.();
+  }
+
+  private keepContext(): void {
+    this.context ??= new AsyncResource('RetryableCall');
+  }
+
+  private inContext(step: () => void): void {
+    this.context!.runInAsyncScope(step);
+  }
+}

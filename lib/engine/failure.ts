@@ -1,0 +1,109 @@
+import { classify, type Verdict } from '../classify/classify.js';
+import type { Matcher } from '../classify/matcher.js';
+import { AttemptTimeoutError } from '../errors/errors.js';
+import type { StopReason } from '../metrics/stop-reason.js';
+import type { Policy, Rule } from '../policy/policy.js';
+import { refusePromise } from '../settings/user-function.js';
+import type { Attempt } from './attempt.js';
+import type { Plan } from './plan.js';
+import { hasFailed } from './scope.js';
+
+/** The rule of an error that is retried as the policy says. */
+const BY_POLICY: Rule = { when: [] };
+
+/** A way in which a call has not succeeded. */
+export class Failure {
+  /** The wait that followed it. */
+  waitMs: number | undefined = undefined;
+  /** Set if the call ended on it. */
+  stoppedFor: StopReason | undefined = undefined;
+  /** A caller's short deadline caused it, so it says nothing about the dependency. */
+  excused = false;
+
+  constructor(
+    /** What was thrown, or the result that is to be retried. */
+    readonly value: unknown,
+    readonly returned: boolean,
+    readonly verdict: Verdict,
+    /** How it is retried. Undefined if it is not retryable. */
+    readonly rule: Rule | undefined,
+    /** Undefined if the method did not run. */
+    readonly attempt: Attempt | undefined,
+    /** Set if the engine itself failed the call: a deadline, a cancellation or a refusal. */
+    readonly imposed?: StopReason,
+  ) {}
+}
+
+export function imposedFailure(reason: StopReason, error: unknown, attempt?: Attempt): Failure {
+  const rule = reason === 'notRetryable' ? undefined : BY_POLICY;
+  return new Failure(error, false, classify(error), rule, attempt, reason);
+}
+
+export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failure {
+  const { lastResponse } = attempt;
+  const verdict = classify(
+    error,
+    lastResponse && hasFailed(lastResponse) ? lastResponse : undefined,
+  );
+  return new Failure(error, false, verdict, ruleFor(plan, error, verdict), attempt);
+}
+
+/** Undefined if the result is a success. */
+export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Failure | undefined {
+  const { retryOnResult } = plan.policy;
+  if (retryOnResult === false) return undefined;
+  try {
+    const suspect = retryOnResult ? refusePromise(retryOnResult(result)) : isFailedResponse(result);
+    if (!suspect) return undefined;
+  } catch (fault) {
+    if (retryOnResult) plan.reportFault('retryOnResult', fault);
+    return undefined;
+  }
+  const verdict = classify(result);
+  const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, verdict);
+  return rule && new Failure(result, true, verdict, rule, attempt);
+}
+
+function ruleFor(plan: Plan, error: unknown, verdict: Verdict): Rule | undefined {
+  let option: 'neverRetryOn' | 'retryOn' = 'neverRetryOn';
+  try {
+    if (plan.policy.neverRetryOn.some((never) => never.matches(error, verdict))) return undefined;
+    option = 'retryOn';
+    return firstRule(plan.policy, error, verdict);
+  } catch (fault) {
+    plan.reportFault(option, fault);
+    return undefined;
+  }
+}
+
+function firstRule(policy: Policy, error: unknown, verdict: Verdict): Rule | undefined {
+  // A repeat inside a dead transaction can commit half of its work.
+  const mustBeNamed = verdict.kind === 'conflict' && policy.retryAt !== 'here';
+  if (!policy.retryOn) return mustBeNamed || verdict.kind === 'permanent' ? undefined : BY_POLICY;
+  const matches = (matcher: Matcher): boolean =>
+    (matcher.namesConflict || !mustBeNamed) && matcher.matches(error, verdict);
+  const rule = policy.retryOn.find(({ when }) => when.some(matches));
+  return rule ?? (error instanceof AttemptTimeoutError ? BY_POLICY : undefined);
+}
+
+/** By its tag, which also holds for undici's own class and does not load fetch. */
+function isResponse(value: unknown): value is Response {
+  return (
+    typeof value === 'object' &&
+    value !== null &&
+    (value as { [Symbol.toStringTag]?: unknown })[Symbol.toStringTag] === 'Response'
+  );
+}
+
+function isFailedResponse(value: unknown): boolean {
+  return isResponse(value) && value.status >= 400;
+}
+
+/** Frees the connection of a result that nobody will read. */
+export function discard(result: unknown): void {
+  try {
+    if (isResponse(result)) result.body?.cancel().catch(() => {});
+  } catch {
+    // It only looked like a Response.
+  }
+}

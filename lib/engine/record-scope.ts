@@ -1,0 +1,26 @@
+import type { Runtime } from './runtime.js';
+import { storage } from './scope.js';
+import { WorkScope } from './work-scope.js';
+
+/** Work that must finish once begun. It inherits flags, but no deadline or disconnect. */
+export class RecordScope extends WorkScope {
+  readonly keyKeptBy = 'all';
+
+  constructor(runtime: Runtime, idempotencyKey: string) {
+    super(runtime, storage.getStore(), true);
+    this.idempotencyKey = idempotencyKey;
+  }
+
+  override get limiting(): undefined {
+    return undefined;
+  }
+
+  override get cancelled(): boolean {
+    return false;
+  }
+
+  override end(): void {
+    this.passUp();
+    super.end();
+  }
+}

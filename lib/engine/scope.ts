@@ -1,0 +1,209 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { ResponseSignals } from '../classify/response-signals.js';
+import type { Runtime } from './runtime.js';
+import { shared } from './shared.js';
+import type { TimeLimit } from './time-limit.js';
+
+// Requests and attempts nest, and form a tree of scopes. Deadlines, holds and aborts travel down it,
+// flags and writes up. Async context outlives the work that opened it (in timers, pools and
+// streams), so a scope that has ended binds nothing and is looked through.
+
+export const storage = shared('storage', () => new AsyncLocalStorage<Scope | undefined>());
+
+export interface Abortion {
+  readonly cause: 'deadline' | 'cancelled';
+  readonly reason: unknown;
+}
+
+/** Work under way in a scope: a call, or an outgoing request. */
+export abstract class Dependent {
+  host: Scope | undefined = undefined;
+  previous: Dependent | undefined = undefined;
+  next: Dependent | undefined = undefined;
+
+  /** The scope was aborted, and has let go of this dependent. Must not throw. */
+  abstract abort(abortion: Abortion): void;
+
+  /** The client has gone: waits end, and running work may finish. */
+  cancel(): void {}
+}
+
+/** Whoever might run a scope's work again, and so must know what it has written. */
+export interface Ledger {
+  /** Made on first use. */
+  idempotencyKey: string | undefined;
+  /** The repeats that keep the key: those of this owner, every repeat at any level, or none. */
+  readonly keyKeptBy: 'owner' | 'all' | 'none';
+  readonly idempotent: boolean;
+  readonly finished: boolean;
+  unsafeWrites: number;
+}
+
+export abstract class Scope {
+  ended = false;
+  abortion: Abortion | undefined = undefined;
+  limit: TimeLimit | undefined = undefined;
+  /** Something beneath has raised *retry-not-allowed*. */
+  flagged = false;
+  /** When the refusal that raised the flag will be over, in milliseconds from then. */
+  retryAfterMs: number | undefined = undefined;
+  lastResponse: ResponseSignals | undefined = undefined;
+  /** What the last call beneath threw, whose writes that call has already entered. */
+  lastError: unknown = undefined;
+  private firstDependent: Dependent | undefined = undefined;
+  private controller: AbortController | undefined = undefined;
+
+  protected constructor(
+    /** The scope that this one was opened in, even if that has ended or this one is detached. */
+    public parent: Scope | undefined,
+    /** Whether this scope, or one that binds it, can be aborted. */
+    readonly abortable: boolean,
+  ) {}
+
+  abstract readonly runtime: Runtime;
+  abstract readonly ledger: Ledger;
+  /** The attempt's number, counting from 1. */
+  abstract readonly number: number;
+
+  get detached(): boolean {
+    return false;
+  }
+
+  /** The scope that binds this one. */
+  get above(): Scope | undefined {
+    return this.detached ? undefined : binding(this.parent);
+  }
+
+  /** The earliest time limit, of this scope and those above. */
+  get limiting(): TimeLimit | undefined {
+    const inherited = this.above?.limiting;
+    return this.limit && !(inherited && inherited.dueAt < this.limit.dueAt)
+      ? this.limit
+      : inherited;
+  }
+
+  /** On the clock of `now()`; `Infinity` if there is none. */
+  get deadline(): number {
+    return this.limiting?.dueAt ?? Infinity;
+  }
+
+  /** This scope's own work gets one attempt. */
+  get heldFromAbove(): boolean {
+    return this.above?.held ?? false;
+  }
+
+  /** Calls in this scope get one attempt. */
+  get held(): boolean {
+    return this.heldFromAbove;
+  }
+
+  /** Requests sent from this scope carry the flag. */
+  get sendsFlag(): boolean {
+    return this.above?.sendsFlag ?? false;
+  }
+
+  /** The client has gone. */
+  get cancelled(): boolean {
+    return this.above?.cancelled ?? false;
+  }
+
+  get signal(): AbortSignal {
+    if (!this.controller) {
+      this.controller = new AbortController();
+      if (this.abortion) this.controller.abort(this.abortion.reason);
+    }
+    return this.controller.signal;
+  }
+
+  /** Takes in what a response to a request from this scope says. */
+  observe(response: ResponseSignals): void {
+    this.lastResponse = response;
+    if (hasFailed(response) && (response.flagged || response.vetoed)) this.flagged = true;
+  }
+
+  attach(dependent: Dependent): void {
+    dependent.host = this;
+    dependent.next = this.firstDependent;
+    if (this.firstDependent) this.firstDependent.previous = dependent;
+    this.firstDependent = dependent;
+  }
+
+  detach(dependent: Dependent): void {
+    const { previous, next } = dependent;
+    if (previous) previous.next = next;
+    else this.firstDependent = next;
+    if (next) next.previous = previous;
+    dependent.host = dependent.previous = dependent.next = undefined;
+  }
+
+  /** Aborts all that is under way here. Until `end()`, new calls and requests fail too. */
+  abort(abortion: Abortion): void {
+    if (this.ended || this.abortion) return;
+    this.abortion = abortion;
+    this.clearLimit();
+    for (let dependent; (dependent = this.firstDependent);) {
+      this.detach(dependent);
+      dependent.abort(abortion);
+    }
+    this.controller?.abort(abortion.reason);
+  }
+
+  cancelDependents(): void {
+    const dependents: Dependent[] = [];
+    for (let each = this.firstDependent; each; each = each.next) dependents.push(each);
+    for (const dependent of dependents) dependent.cancel();
+  }
+
+  /** Frees the work that is still under way, which passes to the scope above. */
+  end(): void {
+    this.ended = true;
+    this.clearLimit();
+    for (let dependent; (dependent = this.firstDependent);) {
+      this.detach(dependent);
+      this.above?.attach(dependent);
+    }
+    // A call that starts its own successor would otherwise keep every forebear alive.
+    while (this.parent?.ended && this.parent.ledger.finished) {
+      this.parent = this.parent.detached ? undefined : this.parent.parent;
+    }
+  }
+
+  /** Hands on what was learnt here, to the scope in which this one's outcome arrives. */
+  passUp(): void {
+    if (!this.flagged && !this.lastResponse) return;
+    const { above } = this;
+    if (!above) return;
+    above.lastResponse = this.lastResponse ?? above.lastResponse;
+    if (this.flagged) above.raiseFlag(this.retryAfterMs);
+  }
+
+  raiseFlag(retryAfterMs?: number): void {
+    this.flagged = true;
+    this.retryAfterMs = retryAfterMs;
+  }
+
+  protected setLimit(limit: TimeLimit): void {
+    this.limit = limit;
+    this.runtime.alarms.set(limit, limit.dueAt);
+  }
+
+  protected clearLimit(): void {
+    if (this.limit) this.runtime.alarms.clear(this.limit);
+  }
+}
+
+/** A response without a status is an RPC's, which is observed only when it has failed. */
+export function hasFailed(response: ResponseSignals): boolean {
+  return response.status === undefined || response.status >= 400;
+}
+
+/** The nearest scope, from this one up, that has not ended. */
+export function binding(scope: Scope | undefined): Scope | undefined {
+  while (scope?.ended) scope = scope.detached ? undefined : scope.parent;
+  return scope;
+}
+
+/** The scope that binds the running code. */
+export function currentScope(): Scope | undefined {
+  return binding(storage.getStore());
+}

@@ -1,0 +1,42 @@
+export { Backoff } from './backoff/backoff.js';
+export type { BackoffFunction, BackoffTuning, Jitter } from './backoff/backoff.js';
+export { isTransactionConflict, isTransient } from './classify/classify.js';
+export type { ErrorMatcher } from './classify/matcher.js';
+export type { ErrorSummary } from './classify/summary.js';
+export type { AttemptContext } from './engine/attempt-context.js';
+export {
+  AttemptTimeoutError,
+  BulkheadFullError,
+  CallCancelledError,
+  CircuitOpenError,
+  DeadlineExceededError,
+  RateLimitedError,
+  RefusalError,
+} from './errors/errors.js';
+export type { MethodMetrics } from './metrics/counters.js';
+export type { DurationMetrics } from './metrics/durations.js';
+export { RETRY_CHANNEL } from './metrics/event-hub.js';
+export type { RetryEvent } from './metrics/events.js';
+export type { StopReason } from './metrics/stop-reason.js';
+export type { ExecuteOptions } from './nest/function-plans.js';
+export type {
+  RetryModuleAsyncOptions,
+  RetryModuleOptions,
+  RetryOptionsFactory,
+} from './nest/module-options.js';
+export { RetryMetricsService } from './nest/retry-metrics.service.js';
+export type { MetricsSnapshot } from './nest/retry-metrics.service.js';
+export { RetryModule } from './nest/retry.module.js';
+export { RetryService } from './nest/retry.service.js';
+export { Retryable } from './nest/retryable.decorator.js';
+export type {
+  PolicyOptions,
+  RetryableOptions,
+  RetryOptions,
+  RetryRule,
+  UpcomingRetry,
+} from './policy/options.js';
+export { RetryContext } from './propagation/retry-context.js';
+export type { DependencyState } from './protection/dependency.js';
+export type { Duration } from './settings/readers.js';
+export { RetryConfigError } from './settings/setting.js';

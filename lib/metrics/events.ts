@@ -1,0 +1,55 @@
+import type { ErrorSummary } from '../classify/summary.js';
+import type { DependencyChange } from '../protection/dependencies.js';
+import type { StopReason } from './stop-reason.js';
+
+// Events go to logs and telemetry, so they hold no argument, result or error object: an HTTP
+// client's error carries the URL, the body and the credentials.
+
+/** A rule that withholds a retry because it could do harm. */
+export type SafetyRule = 'unsafeWrite' | 'spentStream' | 'transactionConflict';
+
+/** An attempt failed, and the next is to start after `waitMs`. */
+export interface RetryScheduled {
+  type: 'retry';
+  method: string;
+  attempt: number;
+  waitMs: number;
+  error: ErrorSummary;
+}
+
+/** The attempt numbered `attempt` starts beside a slow one. */
+export interface HedgeStarted {
+  type: 'hedge';
+  method: string;
+  attempt: number;
+}
+
+/** A call succeeded after a retry. */
+export interface CallRecovered {
+  type: 'recovered';
+  method: string;
+  attempts: number;
+}
+
+/** A call makes no further attempt. */
+export interface CallStopped {
+  type: 'stopped';
+  method: string;
+  attempts: number;
+  reason: StopReason;
+  error: ErrorSummary;
+  /** Whether its fallback runs. */
+  fallback: boolean;
+  withheldBy: SafetyRule | undefined;
+}
+
+/** A function given as an option threw, or gave an answer that cannot be used. */
+export interface OptionFailed {
+  type: 'optionFailed';
+  method: string;
+  option: 'backoff' | 'retryOn' | 'neverRetryOn' | 'retryOnResult' | 'onRetry';
+  error: ErrorSummary;
+}
+
+export type RetryEvent =
+  RetryScheduled | HedgeStarted | CallRecovered | CallStopped | OptionFailed | DependencyChange;

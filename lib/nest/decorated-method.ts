@@ -1,0 +1,65 @@
+import type { Method } from '../engine/call.js';
+import { RetryConfigError } from '../settings/setting.js';
+import { injectBinding } from './binding.js';
+
+/** A class, by way of what all of its instances share. */
+export interface Owner {
+  readonly name: string;
+  readonly prototype: object;
+}
+
+/** Where one of our decorators was put. */
+export class Site {
+  readonly method: Method;
+  readonly owner: Owner;
+
+  constructor(
+    decorator: string,
+    readonly target: object,
+    readonly key: string | symbol,
+    private readonly descriptor: PropertyDescriptor | undefined,
+  ) {
+    if (typeof descriptor?.value !== 'function') {
+      throw new RetryConfigError(
+        `${decorator} is not on a method. Put it on one, with experimentalDecorators on; for a property or a plain function, use RetryService.execute.`,
+      );
+    }
+    this.method = descriptor.value as Method;
+    this.owner = ownerOf(target);
+  }
+
+  /** `Class.method`. An inherited method goes by the class of its instance. */
+  nameIn(owner: Owner = this.owner): string {
+    return `${owner.name || this.owner.name}.${String(this.key)}`;
+  }
+
+  /** Puts `wrapper` in the method's place, with its name and all that other decorators have put on it. */
+  replaceWith(wrapper: Method): void {
+    const { method } = this;
+    Object.defineProperties(wrapper, {
+      name: { value: method.name },
+      length: { value: method.length },
+    });
+    Object.assign(wrapper, method);
+    for (const key of Reflect.getOwnMetadataKeys(method) as unknown[]) {
+      Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
+    }
+    this.descriptor!.value = wrapper;
+    if (typeof this.target !== 'function') injectBinding(this.target);
+  }
+
+  /** Lists `declaration` under `kind`, for start-up to find. */
+  declare<T>(kind: symbol, declaration: T): void {
+    const { prototype } = this.owner;
+    Reflect.defineMetadata(kind, [...declarationsOf(prototype, kind), declaration], prototype);
+  }
+}
+
+export function ownerOf(instance: object): Owner {
+  return typeof instance === 'function' ? instance : instance.constructor;
+}
+
+/** What was declared under `kind` on an object's class and its base classes. */
+export function declarationsOf<T>(instance: object, kind: symbol): T[] {
+  return (Reflect.getMetadata(kind, instance) as T[] | undefined) ?? [];
+}

@@ -1,0 +1,60 @@
+import { Plan } from '../engine/plan.js';
+import type { RetryableOptions } from '../policy/options.js';
+import type { Policy } from '../policy/policy.js';
+import { callReaders, readCallOptions } from '../policy/read-policy.js';
+import type { Readers } from '../settings/read-options.js';
+import { readName } from '../settings/readers.js';
+import { Setting } from '../settings/setting.js';
+import type { Binding } from './binding.js';
+import { checkFallback } from './retryable-method.js';
+
+export interface ExecuteOptions extends RetryableOptions {
+  /** The name in metrics, and the default `dependency`. Default: the policy's name, or `'execute'`. */
+  name?: string;
+  /** Aborts the running attempt or ends the wait, and rejects the call with the signal's reason. */
+  signal?: AbortSignal;
+}
+
+const readers: Readers<Policy & { policy: string; name: string; signal: AbortSignal }> = {
+  ...callReaders,
+  name: readName,
+  signal: (value, setting) =>
+    typeof (value as AbortSignal | null)?.addEventListener === 'function'
+      ? (value as AbortSignal)
+      : setting.reject(value, 'Use an AbortSignal.'),
+};
+
+const EXECUTE = new Setting('RetryService.execute');
+const SHARED_STATE = ['circuitBreaker', 'bulkhead', 'rateLimit'] as const;
+
+/** The plans of `execute`, whose options arrive with each call. */
+export class FunctionPlans {
+  private readonly byPolicy = new Map<string | undefined, Plan>();
+
+  constructor(private readonly binding: Binding) {}
+
+  for(options: ExecuteOptions | string | undefined): Plan {
+    if (typeof options === 'object') return this.create(options);
+    let plan = this.byPolicy.get(options);
+    if (!plan) this.byPolicy.set(options, (plan = this.create(options)));
+    return plan;
+  }
+
+  private create(options: ExecuteOptions | string | undefined): Plan {
+    const { runtime, book } = this.binding;
+    const { policy, name = policy, signal: _, ...own } = readCallOptions(options, EXECUTE, readers);
+    const unnamed = name === undefined && own.dependency === undefined;
+    const sharedByAll = unnamed && SHARED_STATE.find((option) => own[option]);
+    if (sharedByAll) {
+      EXECUTE.child(sharedByAll).reject(
+        own[sharedByAll],
+        "Add 'name' or 'dependency': whose state is it?",
+      );
+    }
+    const counted = runtime.counters.admitName(name ?? 'execute');
+    const setting = new Setting(`${EXECUTE.owner}('${counted}')`);
+    const plan = new Plan(runtime, counted, book.layers(policy, own, setting), setting);
+    checkFallback(plan, undefined);
+    return plan;
+  }
+}

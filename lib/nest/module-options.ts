@@ -1,0 +1,23 @@
+import type { PolicyOptions } from '../policy/options.js';
+import { policySettingsReaders, type PolicySettings } from '../policy/policy-book.js';
+import { readOptions } from '../settings/read-options.js';
+import { Setting } from '../settings/setting.js';
+import type { AsyncOptions } from './async-options.js';
+
+export interface RetryModuleOptions extends PolicyOptions {}
+
+export interface RetryOptionsFactory {
+  createRetryOptions(): RetryModuleOptions | Promise<RetryModuleOptions>;
+}
+
+export type RetryModuleAsyncOptions = AsyncOptions<RetryModuleOptions, RetryOptionsFactory>;
+
+export type RetrySettings = Partial<PolicySettings>;
+
+export function readRootOptions(options: unknown): RetrySettings {
+  return readOptions(options, new Setting('RetryModule.forRoot'), policySettingsReaders);
+}
+
+export function readFeatureOptions(options: unknown): Partial<PolicySettings> {
+  return readOptions(options, new Setting('RetryModule.forFeature'), policySettingsReaders);
+}

@@ -1,0 +1,57 @@
+import { Inject, Injectable } from '@nestjs/common';
+import type { AttemptContext } from '../engine/attempt-context.js';
+import type { Method } from '../engine/call.js';
+import { FunctionCall } from '../engine/function-call.js';
+import type { Binding } from './binding.js';
+import { FunctionPlans, type ExecuteOptions } from './function-plans.js';
+import { APP_BINDING } from './tokens.js';
+
+const NO_ARGUMENTS: unknown[] = [];
+
+@Injectable()
+export class RetryService {
+  private readonly plans: FunctionPlans;
+
+  constructor(@Inject(APP_BINDING) private readonly binding: Binding) {
+    this.plans = new FunctionPlans(binding);
+  }
+
+  /** Retries `work` as `@Retryable` would. Takes options, or a policy's name. */
+  execute<T>(
+    work: (attempt: AttemptContext) => T | PromiseLike<T>,
+    options?: ExecuteOptions | string,
+  ): Promise<T> {
+    try {
+      const call = new FunctionCall(
+        this.plans.for(options),
+        undefined,
+        work as Method,
+        NO_ARGUMENTS,
+        false,
+      );
+      const signal = typeof options === 'object' ? options.signal : undefined;
+      return (signal ? call.executeUntil(signal) : call.execute()) as Promise<T>;
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
+  /** Refuses every call to a dependency with `CircuitOpenError`, until `release`. */
+  forceOpen(dependency: string): void {
+    this.binding.runtime.dependencies.forceOpen(dependency);
+  }
+
+  /** Undoes `forceOpen`. */
+  release(dependency: string): void {
+    this.binding.runtime.dependencies.release(dependency);
+  }
+
+  /** Gives every call of this app one attempt, and ends the waits for a retry, until `enableRetries`. */
+  disableRetries(): void {
+    this.binding.runtime.switchRetries(false);
+  }
+
+  enableRetries(): void {
+    this.binding.runtime.switchRetries(true);
+  }
+}

@@ -1,0 +1,84 @@
+import { readOptions, readRecord, suggest, type Readers } from '../settings/read-options.js';
+import type { Reader, Setting } from '../settings/setting.js';
+import { BUILT_IN_POLICY, type Policy } from './policy.js';
+import { policyReaders } from './read-policy.js';
+
+/** Options that were written in one place. */
+export interface Layer {
+  readonly source: string;
+  readonly values: Partial<Policy>;
+}
+
+export interface PolicySettings {
+  defaults: Layer;
+  policies: Map<string, Layer>;
+}
+
+const readLayer: Reader<Layer> = (value, setting) => ({
+  source: `${setting.owner} ${setting.option}`,
+  values: readOptions(value, setting, policyReaders),
+});
+
+export const policySettingsReaders: Readers<PolicySettings> = {
+  defaults: readLayer,
+  policies: (value, setting) =>
+    new Map(
+      Object.entries(readRecord(value, setting)).map(([name, options]) => [
+        name,
+        readLayer(options, setting.child(name)),
+      ]),
+    ),
+};
+
+/** The defaults and named policies that a method can see: its module's, then the app's. */
+export class PolicyBook {
+  /** Weakest first. */
+  readonly defaults: readonly Layer[];
+  private readonly policies: ReadonlyMap<string, Layer>;
+
+  constructor(settings: Partial<PolicySettings> = {}, app?: PolicyBook) {
+    this.defaults = [...(app?.defaults ?? []), ...(settings.defaults ? [settings.defaults] : [])];
+    this.policies = new Map([...(app?.policies ?? []), ...(settings.policies ?? [])]);
+  }
+
+  /** The layers of a call, weakest first. */
+  layers(
+    policy: string | undefined,
+    own: Partial<Policy>,
+    setting: Setting,
+    defaults: readonly Layer[] = this.defaults,
+  ): Layer[] {
+    const method = { source: 'method', values: own };
+    if (policy === undefined) return [...defaults, method];
+    return [...defaults, this.named(policy, setting.child('policy')), method];
+  }
+
+  private named(policy: string, setting: Setting): Layer {
+    const layer = this.policies.get(policy);
+    if (layer) return layer;
+    const hint =
+      this.policies.size > 0
+        ? suggest(policy, [...this.policies.keys()])
+        : 'Define it in RetryModule.forRoot({ policies }).';
+    return setting.reject(policy, `There is no such policy. ${hint}`);
+  }
+}
+
+export function mergeLayers(layers: readonly Layer[], setting: Setting): Policy {
+  const policy = { ...BUILT_IN_POLICY };
+  for (const { values } of layers) Object.assign(policy, values);
+  if (policy.hedge && policy.idempotent !== true) {
+    setting
+      .child('hedge')
+      .reject(
+        policy.hedge,
+        'It runs the method twice at once: add idempotent: true if that is safe.',
+      );
+  }
+  if (policy.hedge && policy.maxAttempts === Infinity) {
+    setting
+      .child('hedge')
+      .reject(policy.hedge, 'Attempts would pile up without end: use a finite maxAttempts.');
+  }
+  return policy;
+}

@@ -1,0 +1,98 @@
+import { readBackoff } from '../backoff/read-backoff.js';
+import { readMatcher } from '../classify/matcher.js';
+import { protectionReaders } from '../protection/options.js';
+import { readOptions, type Readers } from '../settings/read-options.js';
+import {
+  choiceReader,
+  numberReader,
+  readBoolean,
+  readDuration,
+  readFunction,
+  readName,
+  readPositiveDuration,
+  toBoolean,
+} from '../settings/readers.js';
+import type { Reader, Setting } from '../settings/setting.js';
+import type { Fallback, Policy, Rule } from './policy.js';
+
+const readMaxAttempts = numberReader(
+  'a whole number of 1 or more (it counts the first call), or Infinity',
+  (n) => n >= 1 && (Number.isInteger(n) || n === Infinity),
+);
+
+function listOf<T>(read: Reader<T>): Reader<T[]> {
+  return (value, setting) =>
+    Array.isArray(value)
+      ? Array.from(value, (item, index) => read(item, setting.child(index)))
+      : [read(value, setting)];
+}
+
+function orOff<T>(read: Reader<T>): Reader<T | false> {
+  return (value, setting) => (toBoolean(value) === false ? false : read(value, setting));
+}
+
+function nameOrFunction<F>(expected: string): Reader<string | F> {
+  return (value, setting) => {
+    if (typeof value === 'string') return readName(value, setting);
+    return typeof value === 'function' ? (value as F) : setting.reject(value, `Use ${expected}.`);
+  };
+}
+
+const readMatchers = listOf(readMatcher);
+
+const readRule: Reader<Rule> = (value, setting) => {
+  if (typeof value !== 'object' || value === null || value instanceof RegExp) {
+    return { when: [readMatcher(value, setting)] };
+  }
+  const readers = { when: readMatchers, backoff: readBackoff, maxAttempts: readMaxAttempts };
+  const { when, ...strategy } = readOptions(value, setting, readers);
+  return when ? { when, ...strategy } : setting.reject(value, "Add 'when': the errors it is for.");
+};
+
+const readLimit: Reader<number> = (value, setting) => {
+  // Some libraries read 0 as no limit, and others as no time.
+  if (Number(value) === 0 && value !== false) {
+    return setting.reject(value, "Use a duration above zero such as '2s', or false for no limit.");
+  }
+  const off = toBoolean(value) === false || Number(value) === Infinity;
+  return off ? Infinity : readPositiveDuration(value, setting);
+};
+
+const readHedge: Reader<{ after: number }> = (value, setting) => {
+  const { after } = readOptions(value, setting, { after: readPositiveDuration });
+  return { after: readPositiveDuration(after, setting.child('after')) };
+};
+
+export const policyReaders: Readers<Policy> = {
+  maxAttempts: readMaxAttempts,
+  backoff: readBackoff,
+  retryOn: listOf(readRule),
+  neverRetryOn: readMatchers,
+  retryOnResult: orOff(readFunction<(result: unknown) => boolean>),
+  attemptTimeout: readLimit,
+  totalTimeout: readLimit,
+  maxRetryAfter: readDuration,
+  retryAt: choiceReader('innermost', 'here', 'everyLevel'),
+  detached: readBoolean,
+  idempotent: readBoolean,
+  onRetry: orOff(readFunction<Exclude<Policy['onRetry'], false>>),
+  fallback: orOff(nameOrFunction<Fallback>('a function, or the name of a method')),
+  dependency: nameOrFunction('a name, or a function of the arguments that gives one'),
+  hedge: orOff(readHedge),
+  ...protectionReaders,
+};
+
+/** What a call's own options hold beside the policy's. */
+export const callReaders: Readers<Policy & { policy: string }> = {
+  ...policyReaders,
+  policy: readName,
+};
+
+/** A call's options may be just a policy's name. */
+export function readCallOptions<T>(
+  options: unknown = {},
+  setting: Setting,
+  readers: Readers<T>,
+): Partial<T> {
+  return readOptions(typeof options === 'string' ? { policy: options } : options, setting, readers);
+}
