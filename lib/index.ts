@@ -36,6 +36,7 @@ export type {
   RetryRule,
   UpcomingRetry,
 } from './policy/options.js';
+export type { PropagationOptions } from './propagation/options.js';
 export { RetryContext } from './propagation/retry-context.js';
 export type { DependencyState } from './protection/dependency.js';
 export type { Duration } from './settings/readers.js';

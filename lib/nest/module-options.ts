@@ -1,10 +1,18 @@
 import type { PolicyOptions } from '../policy/options.js';
 import { policySettingsReaders, type PolicySettings } from '../policy/policy-book.js';
+import {
+  readPropagation,
+  type PropagationOptions,
+  type PropagationSettings,
+} from '../propagation/options.js';
 import { readOptions } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import type { AsyncOptions } from './async-options.js';
 
-export interface RetryModuleOptions extends PolicyOptions {}
+export interface RetryModuleOptions extends PolicyOptions {
+  /** How the flag and the deadline travel between services. */
+  propagation?: PropagationOptions;
+}
 
 export interface RetryOptionsFactory {
   createRetryOptions(): RetryModuleOptions | Promise<RetryModuleOptions>;
@@ -12,10 +20,13 @@ export interface RetryOptionsFactory {
 
 export type RetryModuleAsyncOptions = AsyncOptions<RetryModuleOptions, RetryOptionsFactory>;
 
-export type RetrySettings = Partial<PolicySettings>;
+export type RetrySettings = Partial<PolicySettings & { propagation: PropagationSettings }>;
 
 export function readRootOptions(options: unknown): RetrySettings {
-  return readOptions(options, new Setting('RetryModule.forRoot'), policySettingsReaders);
+  return readOptions(options, new Setting('RetryModule.forRoot'), {
+    ...policySettingsReaders,
+    propagation: readPropagation,
+  });
 }
 
 export function readFeatureOptions(options: unknown): Partial<PolicySettings> {

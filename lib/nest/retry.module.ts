@@ -1,6 +1,7 @@
 import { Module, type DynamicModule, type ModuleMetadata, type Provider } from '@nestjs/common';
 import type { PolicyOptions } from '../policy/options.js';
 import { PolicyBook } from '../policy/policy-book.js';
+import { configurePropagation } from '../propagation/options.js';
 import { asyncProviders } from './async-options.js';
 import { Binding, runningApps } from './binding.js';
 import {
@@ -68,6 +69,7 @@ function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = [
 
 function startApp(settings: RetrySettings): Binding {
   const app = Binding.forApp(new PolicyBook(settings));
+  configurePropagation(app.runtime, settings.propagation);
   runningApps.add(app);
   return app;
 }
