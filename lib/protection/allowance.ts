@@ -8,14 +8,15 @@ import type { Supply } from './waiting-line.js';
 // `ready` asks whether retrying works. It runs out early in an outage, and a few retries that are
 // answered bring it back at once, which ends a blip.
 // `reserve` ties retries to the work that the dependency gets done. An overloaded one answers
-// enough retries to keep `ready` full for ever.
+// enough retries to keep `ready` full for ever. Its sign is a relapse: it fails again just after
+// answering a retry. Without that strain the reserve stays full, so a backlog of any size drains.
 
 const READY_PER_ANSWER = 0.1;
 const READY_PER_ANSWERED_RETRY = 50;
 /** Enough for 30% of requests to fail at random, which takes 0.40. */
 const RESERVE_PER_ANSWER = 0.45;
 const RESERVE_IN_BURSTS = 10;
-/** All answered for so long is no overload: the reserve is full again, and a backlog can drain. */
+/** How soon a failure counts as a relapse, and how long without one ends the strain. */
 const CALM_MS = 2_000;
 /** `ready` can be overdrawn by spaced retries, which find the end of a blip while calls still wait. */
 const OVERDRAFT_IN_BURSTS = 0.1;
@@ -29,9 +30,13 @@ export class Allowance implements Supply {
   private readonly overdraft: number;
   private refilledAt = now();
   private paidAt = -Infinity;
-  private unansweredAt = -Infinity;
+  private retryAnsweredAt = -Infinity;
+  private strainedAt = -Infinity;
 
-  constructor(private readonly settings: BudgetSettings) {
+  constructor(
+    private readonly settings: BudgetSettings,
+    private readonly waiting: () => number,
+  ) {
     this.ready = settings.burst;
     this.reserve = this.fullReserve = settings.burst * RESERVE_IN_BURSTS;
     this.overdraft = Math.floor(settings.burst * OVERDRAFT_IN_BURSTS);
@@ -62,17 +67,18 @@ export class Allowance implements Supply {
   }
 
   giveBack(): void {
-    this.add(1, 1, 0);
+    this.add(1, 1);
   }
 
-  /** What is earned for retries that are `waiting` already does not count against the burst. */
-  noteAnswer(wasRetry: boolean, waiting: number): void {
-    this.add(wasRetry ? READY_PER_ANSWERED_RETRY : READY_PER_ANSWER, RESERVE_PER_ANSWER, waiting);
+  noteAnswer(wasRetry: boolean): void {
+    if (wasRetry) this.retryAnsweredAt = now();
+    this.add(wasRetry ? READY_PER_ANSWERED_RETRY : READY_PER_ANSWER, RESERVE_PER_ANSWER);
   }
 
   /** An attempt failed or was given up, as a slow one is when its hedge wins. */
   noteUnanswered(): void {
-    this.unansweredAt = this.refill();
+    const time = this.refill();
+    if (time - Math.max(this.retryAnsweredAt, this.strainedAt) < CALM_MS) this.strainedAt = time;
   }
 
   private timeToOne(balance: number): number {
@@ -83,15 +89,13 @@ export class Allowance implements Supply {
     const time = now();
     const earned = (Math.max(0, time - this.refilledAt) * this.settings.perSecond) / 1000;
     this.refilledAt = time;
-    this.add(earned, time - this.unansweredAt >= CALM_MS ? this.fullReserve : earned, 0);
+    this.add(earned, time - this.strainedAt >= CALM_MS ? this.fullReserve : earned);
     return time;
   }
 
-  private add(ready: number, reserve: number, waiting: number): void {
-    const fullReady = this.settings.burst + waiting;
-    if (this.ready < fullReady) this.ready = Math.min(this.ready + ready, fullReady);
-    if (this.reserve < this.fullReserve) {
-      this.reserve = Math.min(this.reserve + reserve, this.fullReserve);
-    }
+  private add(ready: number, reserve: number): void {
+    // What is earned for retries that wait already does not count against the burst.
+    this.ready = Math.min(this.ready + ready, this.settings.burst + this.waiting());
+    this.reserve = Math.min(this.reserve + reserve, this.fullReserve);
   }
 }

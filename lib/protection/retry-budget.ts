@@ -28,7 +28,7 @@ export class RetryBudget {
     alarms: Alarms,
     private readonly onChange: (status: BudgetStatus) => void,
   ) {
-    this.allowance = new Allowance(settings);
+    this.allowance = new Allowance(settings, () => this.line.size);
     this.line = new WaitingLine(this.allowance, alarms);
   }
 
@@ -53,7 +53,7 @@ export class RetryBudget {
 
   record(outcome: Outcome, wasRetry: boolean): void {
     if (outcome === 'failure' || outcome === 'ignored') return this.allowance.noteUnanswered();
-    this.allowance.noteAnswer(wasRetry, this.line.size);
+    this.allowance.noteAnswer(wasRetry);
     this.line.review();
     this.noticeRecovery();
   }
