@@ -1,5 +1,3 @@
-import { AsyncResource } from 'node:async_hooks';
-import { summarize } from '../classify/summary.js';
 import {
   AttemptTimeoutError,
   CallCancelledError,
@@ -11,20 +9,29 @@ import type { Fallback } from '../policy/policy.js';
 import type { Admission, Dependency } from '../protection/dependency.js';
 import type { RetryBudget } from '../protection/retry-budget.js';
 import { now } from '../time/clock.js';
+import {
+  announceHedge,
+  announceRecovery,
+  announceRetry,
+  announceStop,
+  tellOnRetry,
+} from './announcements.js';
 import { Attempt, type AttemptOwner } from './attempt.js';
 import * as rules from './decision.js';
 import { assessError, assessResult, discard, imposedFailure, type Failure } from './failure.js';
-import { Pause, type Waiter } from './pause.js';
+import { admitHedge, mayHedge, shareFlag } from './hedging.js';
 import type { Plan } from './plan.js';
-import { binding, Dependent, storage, type Abortion, type Scope } from './scope.js';
-import { hasStream } from './streams.js';
+import { binding, storage, type Abortion, type Scope } from './scope.js';
 import type { TimeLimit } from './time-limit.js';
+import { Waiter } from './waiter.js';
 import { beginWrite } from './writes.js';
 
 export type Method = (this: unknown, ...args: unknown[]) => unknown;
 
 /** Retries with no wait let the event loop turn this often. */
 const ATTEMPTS_PER_TURN = 4;
+/** The least that an endless call waits before it asks again for a place in the budget's line. */
+const FULL_LINE_WAIT_MS = 1000;
 const NO_ARGUMENTS: unknown[] = [];
 
 /**
@@ -36,7 +43,7 @@ const NO_ARGUMENTS: unknown[] = [];
  *
  * Subclasses follow what the method returns, and deliver the outcome in the same form.
  */
-export abstract class Call extends Dependent implements AttemptOwner, rules.CallState, Waiter {
+export abstract class Call extends Waiter implements AttemptOwner, rules.CallState {
   attempts = 0;
   finished = false;
   parent: Scope | undefined = undefined;
@@ -46,9 +53,6 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
   protected running: Attempt | undefined = undefined;
   protected failure: Failure | undefined = undefined;
   protected startedAt: number | undefined = undefined;
-  /** The caller's async context, for steps that a timer or another call sets off. */
-  protected context: AsyncResource | undefined = undefined;
-  private pause: Pause | undefined = undefined;
   /** The budget that has paid for a retry which is yet to start. */
   private paidBy: RetryBudget | undefined = undefined;
   private timingWeight = 0;
@@ -236,7 +240,7 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
   }
 
   private succeed(attempt: Attempt, value: unknown): void {
-    const { counters, runtime, name } = this.plan;
+    const { counters } = this.plan;
     attempt.passUp();
     counters.successes++;
     if (this.failure) this.replaceFailure(undefined);
@@ -244,7 +248,7 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
     attempt.conclude('success');
     if (attempt.number > 1) {
       counters.successesAfterRetry++;
-      runtime.events.emit({ type: 'recovered', method: name, attempts: this.attempts });
+      announceRecovery(this);
     }
     this.deliver(true, value);
   }
@@ -261,37 +265,24 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
   private consider(failure: Failure): void {
     const previousWait = this.failure?.waitMs;
     this.replaceFailure(failure);
-    if (this.running && failure.rule) return this.leaveToRivals(failure);
+    if (this.running && failure.rule) {
+      // An earlier hedge may yet succeed. A server that asks for a pause gets no more of them.
+      if (failure.verdict.retryAfterMs !== undefined) this.endPause();
+      return shareFlag(failure, this.running);
+    }
     const decision = rules.decide(this, failure, previousWait);
     if (typeof decision === 'string') return this.stop(decision, failure);
 
-    const { runtime, name, policy } = this.plan;
     const waitMs = (failure.waitMs = decision);
-    const error = summarize(failure.value, failure.verdict);
-    runtime.events.emit({ type: 'retry', method: name, attempt: this.attempts, waitMs, error });
+    announceRetry(this, failure, waitMs);
     if (this.finished) return;
-    if (policy.onRetry) void this.notify(policy.onRetry, failure, waitMs);
+    if (this.plan.policy.onRetry) void this.awaitOnRetry(failure, waitMs);
     else this.backOff(waitMs);
   }
 
-  private async notify(
-    onRetry: Exclude<Plan['policy']['onRetry'], false>,
-    failure: Failure,
-    waitMs: number,
-  ): Promise<void> {
-    const { value, returned } = failure;
-    const outcome = returned ? { error: undefined, result: value } : { error: value };
+  private async awaitOnRetry(failure: Failure, waitMs: number): Promise<void> {
     const pause = this.wait(this.ownDeadline, 'deadline');
-    try {
-      await onRetry.call(this.self, {
-        method: this.plan.name,
-        attempt: this.attempts,
-        waitMs,
-        ...outcome,
-      });
-    } catch (fault) {
-      this.plan.reportFault('onRetry', fault);
-    }
+    await tellOnRetry(this, this.self, failure, waitMs);
     if (this.pause !== pause) return;
     if (rules.outlastsDeadline(this, waitMs)) this.stop('deadline', failure);
     else this.backOff(waitMs);
@@ -308,6 +299,13 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
     pause.leave = () => clearImmediate(immediate);
   }
 
+  protected timeIsUp(stopsWith: StopReason | undefined): void {
+    if (this.running) this.hedge(this.running);
+    else if (stopsWith === undefined) this.pay();
+    else if (stopsWith === 'deadline') this.interrupt();
+    else this.stop(stopsWith, this.failure!);
+  }
+
   private pay(): void {
     const dependency = this.mayProceed() ? this.findDependency() : undefined;
     if (!dependency) return;
@@ -322,7 +320,8 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
     const failure = this.failure!;
     const patience = rules.patienceForBudget(this, failure);
     const leave = patience > 0 ? budget.wait(() => this.wake(paid)) : undefined;
-    if (!leave && patience === Infinity) return this.backOff(Math.max(failure.waitMs!, 1000));
+    if (!leave && patience === Infinity)
+      return this.backOff(Math.max(failure.waitMs!, FULL_LINE_WAIT_MS));
     if (!leave) return this.stop('budget', failure);
     const givesUpAt = now() + patience;
     const reason = givesUpAt <= this.ownDeadline ? 'budget' : 'deadline';
@@ -334,28 +333,13 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
     this.paidBy = undefined;
   }
 
-  /** Starts an attempt beside a slow one, if that takes no waiting and is allowed. */
-  private hedge(): void {
-    for (let each = this.running; each; each = each.rival) if (each.flagged) return;
-    if (rules.obstacleTo(this) || hasStream(this.args) || now() >= this.deadline) return;
-    const dependency = this.findDependency();
-    if (!dependency || dependency.budget?.tryPay() === false) return;
-    this.paidBy = dependency.budget;
-    const admission = dependency.admit();
-    if (admission && ('reason' in admission || admission.queued)) {
-      if (!('reason' in admission)) admission.release();
-      return this.refund();
-    }
-    const { runtime, name } = this.plan;
-    runtime.events.emit({ type: 'hedge', method: name, attempt: this.attempts + 1 });
-    this.launch(dependency, admission);
-  }
-
-  private leaveToRivals(failure: Failure): void {
-    const { vetoed, retryAfterMs } = failure.verdict;
-    if (retryAfterMs !== undefined) this.endPause();
-    if (!vetoed && !rules.isFlagged(failure)) return;
-    for (let each = this.running; each; each = each.rival) each.flagged = true;
+  private hedge(latest: Attempt): void {
+    const dependency = mayHedge(this, latest) ? this.findDependency() : undefined;
+    const admission = dependency && admitHedge(dependency);
+    if (!dependency || admission === false) return;
+    announceHedge(this);
+    if (this.finished) admission?.release();
+    else this.launch(dependency, admission);
   }
 
   attemptExpired(attempt: Attempt, limit: TimeLimit): void {
@@ -403,7 +387,7 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
     }
   }
 
-  override cancel(): void {
+  cancel(): void {
     for (let each = this.running; each; each = each.rival) each.cancelDependents();
     this.review();
   }
@@ -423,22 +407,13 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
   }
 
   protected stop(reason: StopReason, failure: Failure): void {
-    const { runtime, name } = this.plan;
     this.replaceFailure(failure);
     this.endPause();
     this.refund();
     this.abandonAll();
     failure.stoppedFor = reason;
     const fallback = rules.runsFallback(this, failure, reason);
-    runtime.events.emit({
-      type: 'stopped',
-      method: name,
-      attempts: this.attempts,
-      reason,
-      error: summarize(failure.value, failure.verdict),
-      fallback,
-      withheldBy: rules.ruleBehind(this, failure, reason),
-    });
+    announceStop(this, failure, reason, fallback);
     if (this.finished) return;
     if (fallback) this.run(new Attempt(this, Math.max(1, this.attempts), true));
     else this.fail(failure.value, failure.returned);
@@ -496,47 +471,5 @@ export abstract class Call extends Dependent implements AttemptOwner, rules.Call
   private replaceFailure(failure: Failure | undefined): void {
     if (this.failure?.returned && this.failure !== failure) discard(this.failure.value);
     this.failure = failure;
-  }
-
-  private wait(until: number, stopsWith?: StopReason): Pause {
-    this.endPause();
-    this.keepContext();
-    const pause = (this.pause = new Pause(this, stopsWith));
-    this.plan.runtime.alarms.set(pause, until);
-    return pause;
-  }
-
-  pauseIsOver(pause: Pause): void {
-    if (pause !== this.pause) return;
-    this.inContext(() => {
-      this.endPause();
-      if (this.running) this.hedge();
-      else if (pause.stopsWith === undefined) this.pay();
-      else if (pause.stopsWith === 'deadline') this.interrupt();
-      else this.stop(pause.stopsWith, this.failure!);
-    });
-  }
-
-  /** What the call was waiting for has come. */
-  private wake(step: () => void): void {
-    this.pause!.leave = undefined;
-    this.endPause();
-    this.inContext(step);
-  }
-
-  private endPause(): void {
-    const { pause } = this;
-    if (!pause) return;
-    this.pause = undefined;
-    this.plan.runtime.alarms.clear(pause);
-    pause.leave?.();
-  }
-
-  private keepContext(): void {
-    this.context ??= new AsyncResource('RetryableCall');
-  }
-
-  private inContext(step: () => void): void {
-    this.context!.runInAsyncScope(step);
   }
 }

@@ -1,7 +1,7 @@
 import type { StopReason } from '../metrics/stop-reason.js';
 import { NOT_SET, type Alarm } from '../time/alarms.js';
 
-export interface Waiter {
+export interface PauseOwner {
   pauseIsOver(pause: Pause): void;
   /** Something that may end the wait has changed. */
   review(): void;
@@ -15,7 +15,7 @@ export class Pause implements Alarm {
   leave: (() => void) | undefined = undefined;
 
   constructor(
-    readonly waiter: Waiter,
+    readonly waiter: PauseOwner,
     /** Why the call stops when the time is up. Without a reason it goes on. */
     readonly stopsWith: StopReason | undefined,
   ) {}

@@ -1,3 +1,5 @@
+import { errorsWithin } from '../classify/causes.js';
+import { CallCancelledError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
 import type { AttemptOwner } from './attempt.js';
@@ -20,16 +22,20 @@ export type QueuedOutcome =
   | { type: 'retry'; waitMs: number; attempts: number; error: unknown }
   | { type: 'stop'; reason: StopReason; attempts: number; error: unknown };
 
-/** Runs one attempt of a call whose waits are held in a queue, and says what is to happen next. */
+/**
+ * Runs one attempt of a call whose waits are held in a queue, and says what is to happen next.
+ * `signal` takes the call away from this process.
+ */
 export function runQueuedAttempt(
   plan: Plan,
   self: unknown,
   method: Method,
   args: unknown[],
   progress: QueuedProgress,
+  signal: AbortSignal,
 ): Promise<QueuedOutcome> {
   return storage.run(undefined, () =>
-    new QueuedCall(plan, self, method, args, true).resume(progress),
+    new QueuedCall(plan, self, method, args, true).resume(progress, signal),
   );
 }
 
@@ -44,23 +50,44 @@ class QueuedCall extends PromiseCall {
     return 'all';
   }
 
-  async resume({ attempts, idempotencyKey, elapsedMs }: QueuedProgress): Promise<QueuedOutcome> {
-    this.attempts = attempts;
-    this.idempotencyKey = idempotencyKey;
-    this.startedAt = now() - elapsedMs;
+  async resume(progress: QueuedProgress, signal: AbortSignal): Promise<QueuedOutcome> {
+    this.attempts = progress.attempts;
+    this.idempotencyKey = progress.idempotencyKey;
+    this.startedAt = now() - progress.elapsedMs;
+    signal.addEventListener('abort', () =>
+      this.abort({ cause: 'cancelled', reason: new CallCancelledError() }),
+    );
     // `stop` has recorded whatever this rejects with.
     await this.execute().catch(() => {});
     return this.result;
   }
 
-  protected override backOff(waitMs: number): void {
-    this.result = { type: 'retry', waitMs, attempts: this.attempts, error: this.failure!.value };
-    this.finish();
-    this.deliver(true, undefined);
+  protected override backOff(plannedMs: number): void {
+    const { runtime, name } = this.plan;
+    this.requeue(runtime.rehearsal?.wait(name, plannedMs) ?? plannedMs, this.failure!);
   }
 
   protected override stop(reason: StopReason, failure: Failure): void {
+    if (this.isInterrupted(reason, failure)) {
+      if (this.unsafeWrites === 0) return this.requeue(0, failure);
+      reason = 'unsafeWrite';
+    }
     this.result = { type: 'stop', reason, attempts: this.attempts, error: failure.value };
     super.stop(reason, failure);
+  }
+
+  /** That this process is going away says nothing of the call, which another can take up. */
+  private isInterrupted(reason: StopReason, { value }: Failure): boolean {
+    if (reason === 'cancelled') return true;
+    return (
+      this.plan.runtime.closed &&
+      errorsWithin(value).some((error) => error instanceof CallCancelledError)
+    );
+  }
+
+  private requeue(waitMs: number, failure: Failure): void {
+    this.result = { type: 'retry', waitMs, attempts: this.attempts, error: failure.value };
+    this.finish();
+    this.deliver(true, undefined);
   }
 }

@@ -68,8 +68,8 @@ function alsoPromise(stream: Observable<unknown>): unknown {
       promise ??= lastValueFrom(stream, { defaultValue: undefined });
       return Reflect.apply(Reflect.get(promise, name), promise, handlers);
     };
-  // oxlint-disable-next-line unicorn/no-thenable
   return Object.assign(stream, {
+    // oxlint-disable-next-line unicorn/no-thenable
     then: forward('then'),
     catch: forward('catch'),
     finally: forward('finally'),

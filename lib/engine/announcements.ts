@@ -1,0 +1,56 @@
+import { summarize } from '../classify/summary.js';
+import type { StopReason } from '../metrics/stop-reason.js';
+import { ruleBehind, type CallState } from './decision.js';
+import type { Failure } from './failure.js';
+
+export function announceRetry(
+  { plan, attempts }: CallState,
+  failure: Failure,
+  waitMs: number,
+): void {
+  const error = summarize(failure.value, failure.verdict);
+  plan.runtime.events.emit({ type: 'retry', method: plan.name, attempt: attempts, waitMs, error });
+}
+
+export function announceHedge({ plan, attempts }: CallState): void {
+  plan.runtime.events.emit({ type: 'hedge', method: plan.name, attempt: attempts + 1 });
+}
+
+export function announceRecovery({ plan, attempts }: CallState): void {
+  plan.runtime.events.emit({ type: 'recovered', method: plan.name, attempts });
+}
+
+export function announceStop(
+  call: CallState,
+  failure: Failure,
+  reason: StopReason,
+  fallback: boolean,
+): void {
+  call.plan.runtime.events.emit({
+    type: 'stopped',
+    method: call.plan.name,
+    attempts: call.attempts,
+    reason,
+    error: summarize(failure.value, failure.verdict),
+    fallback,
+    withheldBy: ruleBehind(call, failure, reason),
+  });
+}
+
+/** Calls the policy's `onRetry`, whose failure changes nothing. */
+export async function tellOnRetry(
+  { plan, attempts }: CallState,
+  self: unknown,
+  failure: Failure,
+  waitMs: number,
+): Promise<void> {
+  const { value, returned } = failure;
+  const { onRetry } = plan.policy;
+  const outcome = returned ? { error: undefined, result: value } : { error: value };
+  try {
+    if (onRetry)
+      await onRetry.call(self, { method: plan.name, attempt: attempts, waitMs, ...outcome });
+  } catch (fault) {
+    plan.reportFault('onRetry', fault);
+  }
+}
