@@ -1,0 +1,103 @@
+// Interceptors, exception filters and serialisers all shape a response after the method returns.
+// So a response is read, and a replay put in its place, only once they are done.
+import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+
+/** Gets the body, or undefined for one that is streamed. The response waits, then has the result. */
+type Tap = (body: Buffer | undefined) => Promise<Buffer | undefined>;
+
+interface ResponseHead {
+  statusCode: number;
+  getHeaders(): OutgoingHttpHeaders;
+  removeHeader(name: string): unknown;
+}
+
+/** The last place where a response can be seen whole, before any compression. */
+export interface Outlet {
+  readonly head: ResponseHead;
+  hasBegun(): boolean;
+  setHeader(name: string, value: string | string[] | number): void;
+  /** Applies once. With `replacing`, nothing that is written beforehand gets out. */
+  tap(tap: Tap, replacing: boolean): void;
+}
+
+const TAP = Symbol.for('nestjs-retryable.idempotency.tap');
+
+interface FastifyReply extends ResponseHead {
+  raw: ServerResponse;
+  sent: boolean;
+  header(name: string, value: unknown): unknown;
+  [TAP]?: Tap;
+}
+
+export function outletOf(response: ServerResponse | FastifyReply): Outlet {
+  return 'raw' in response ? new FastifyOutlet(response) : new NodeOutlet(response);
+}
+
+class NodeOutlet implements Outlet {
+  constructor(readonly head: ServerResponse) {}
+
+  hasBegun(): boolean {
+    return this.head.headersSent;
+  }
+
+  setHeader(name: string, value: string | string[] | number): void {
+    this.head.setHeader(name, value);
+  }
+
+  tap(tap: Tap, replacing: boolean): void {
+    const response = this.head;
+    // oxlint-disable-next-line typescript/unbound-method -- they are put back on the same object
+    const { end, write, writeHead } = response;
+    if (replacing) Object.assign(response, { write: () => true, writeHead: () => response });
+    response.end = (...args: unknown[]) => {
+      response.end = () => response;
+      const callback = args.find((arg) => typeof arg === 'function') as (() => void) | undefined;
+      const [chunk, encoding] = args.filter((arg) => arg !== callback);
+      const last = toBuffer(chunk, encoding as BufferEncoding | undefined);
+      tap(response.headersSent ? undefined : last)
+        .then((body) => {
+          Object.assign(response, replacing ? { end, write, writeHead } : { end });
+          response.end(body ?? last, callback);
+        })
+        .catch((error: Error) => response.destroy(error));
+      return response;
+    };
+  }
+}
+
+class FastifyOutlet implements Outlet {
+  constructor(readonly head: FastifyReply) {}
+
+  hasBegun(): boolean {
+    return this.head.sent || this.head.raw.headersSent;
+  }
+
+  setHeader(name: string, value: string | string[] | number): void {
+    this.head.header(name, value);
+  }
+
+  tap(tap: Tap): void {
+    this.head[TAP] = tap;
+  }
+}
+
+/** Fastify's `onSend` hook, which runs after serialisation. */
+export function runFastifyTap(
+  _request: unknown,
+  reply: FastifyReply,
+  payload: unknown,
+  done: (error: Error | null, payload?: unknown) => void,
+): void {
+  const tap = reply[TAP];
+  if (!tap) return done(null, payload);
+  reply[TAP] = undefined;
+  tap(toBuffer(payload)).then((body) => done(null, body ?? payload), done);
+}
+
+function toBuffer(chunk: unknown, encoding?: BufferEncoding): Buffer | undefined {
+  if (ArrayBuffer.isView(chunk))
+    return Buffer.from(chunk.buffer, chunk.byteOffset, chunk.byteLength);
+  return typeof chunk === 'string' || chunk == null
+    ? Buffer.from(chunk ?? '', encoding)
+    : undefined;
+}

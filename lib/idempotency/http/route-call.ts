@@ -1,0 +1,111 @@
+import { HttpException, StreamableFile, type CallHandler } from '@nestjs/common';
+import type { OutgoingHttpHeaders } from 'node:http';
+import { lastValueFrom } from 'rxjs';
+import type { Runtime } from '../../engine/runtime.js';
+import { Claim } from '../claim.js';
+import type { RecordKeeper, Use } from '../record-keeper.js';
+import type { Outcome } from '../record.js';
+import { runClaimed, type Result } from '../run-claimed.js';
+import type { Outlet } from './outlet.js';
+import { responseAccessOf, type ResponseAccess } from './route-metadata.js';
+import { RouteScope } from './route-scope.js';
+import { readResponse, replaceResponse, REPLAYED_HEADER, standInFor } from './stored-response.js';
+
+const MAX_BODY_BYTES = 1024 * 1024;
+const NOT_STORED: Outcome = { state: 'notStored' };
+
+/** One request to an `@Idempotent` route. */
+export class RouteCall {
+  /** Set once the response is spoken for, in case an interceptor subscribes again. */
+  private final: Pick<Result, 'failed' | 'value'> | undefined;
+
+  constructor(
+    private readonly keeper: RecordKeeper,
+    private readonly runtime: Runtime,
+    private readonly use: Use,
+    private readonly outlet: Outlet,
+  ) {}
+
+  /** `listener` is closed if the interceptors around have given up. */
+  async answer(input: unknown, next: CallHandler, listener: { closed: boolean }): Promise<unknown> {
+    let result = this.final;
+    if (!result) {
+      const found = await this.keeper.open(this.use, input);
+      result = found instanceof Claim ? await this.run(found, next, listener) : this.replay(found);
+    }
+    if (result.failed) throw result.value;
+    return result.value;
+  }
+
+  private async run(
+    claim: Claim,
+    next: CallHandler,
+    listener: { closed: boolean },
+  ): Promise<Result> {
+    const before = this.outlet.head.getHeaders();
+    const scope = new RouteScope(this.runtime, claim.id);
+    const result = await runClaimed(claim, scope, () =>
+      lastValueFrom(next.handle(), { defaultValue: undefined }),
+    );
+    const { failed, value, unsafeWrite } = result;
+    const access = responseAccessOf(this.use.method);
+    const begun = this.outlet.hasBegun();
+    const sentByHandler = begun && (access === 'sends' || !listener.closed);
+    const refusedByPipe = failed && !scope.handlerBegan && !unsafeWrite;
+
+    if (refusedByPipe || (result.retryable && !(begun && access === 'sends'))) {
+      await claim.release();
+    } else if (sentByHandler || (!failed && (access === 'sends' || isStream(value)))) {
+      await claim.finish({ ...NOT_STORED, unsafeWrite });
+    } else if (listener.closed) {
+      await claim.finish({ ...this.unshaped(result, access), unsafeWrite });
+    } else {
+      this.final = result;
+      this.storeResponse(claim, result, before);
+    }
+    return result;
+  }
+
+  /** A result that no response will carry. Its replay passes through the interceptors instead. */
+  private unshaped(result: Result, access: ResponseAccess): Outcome {
+    // The status and headers that the handler set would be missing.
+    return access === 'none' ? this.keeper.outcomeOf(this.use, result) : NOT_STORED;
+  }
+
+  /** The response waits for the store, so that a client which has it can also have it again. */
+  private storeResponse(
+    claim: Claim,
+    { failed, unsafeWrite }: Result,
+    before: OutgoingHttpHeaders,
+  ): void {
+    let finished: Promise<void> | undefined;
+    const finish = (outcome: Outcome): Promise<void> =>
+      (finished ??= claim.finish({ ...outcome, unsafeWrite }));
+    // A response that never comes must not keep the lease alive for ever.
+    const timer = setTimeout(() => void finish(NOT_STORED), this.keeper.leaseMs).unref();
+    this.outlet.tap(async (body) => {
+      clearTimeout(timer);
+      const storable = body !== undefined && body.length <= MAX_BODY_BYTES;
+      await finish(storable ? readResponse(this.outlet, before, body, failed) : NOT_STORED);
+      return undefined;
+    }, false);
+  }
+
+  private replay(outcome: Outcome): Pick<Result, 'failed' | 'value'> {
+    if (outcome.state !== 'responded') {
+      if (outcome.state !== 'notStored') this.outlet.setHeader(REPLAYED_HEADER, 'true');
+      return { failed: false, value: this.keeper.repeat(this.use, outcome) };
+    }
+    const { failed, status } = outcome;
+    const body = Buffer.from(outcome.body, 'base64');
+    replaceResponse(this.outlet, outcome, body);
+    const standIn = standInFor(body);
+    this.final = { failed, value: failed ? new HttpException(standIn ?? '', status) : standIn };
+    return this.final;
+  }
+}
+
+function isStream(value: unknown): boolean {
+  if (typeof value !== 'object' || value === null) return false;
+  return value instanceof StreamableFile || Symbol.asyncIterator in value;
+}

@@ -1,0 +1,67 @@
+import type { OutgoingHttpHeaders } from 'node:http';
+import type { StoredResponse } from '../record.js';
+import type { Outlet } from './outlet.js';
+
+export const REPLAYED_HEADER = 'idempotent-replayed';
+
+/** Cookies, and what belongs to one connection or one moment. */
+const NEVER_STORED = new Set([
+  'set-cookie',
+  'set-cookie2',
+  'connection',
+  'keep-alive',
+  'content-length',
+  'transfer-encoding',
+  'date',
+]);
+
+/**
+ * `before` holds the headers that middleware and guards had set. They are left out, since each
+ * request gets its own.
+ */
+export function readResponse(
+  { head }: Outlet,
+  before: OutgoingHttpHeaders,
+  body: Buffer,
+  failed: boolean,
+): StoredResponse {
+  const after = head.getHeaders();
+  const headers: StoredResponse['headers'] = {};
+  for (const name of Object.keys({ ...before, ...after })) {
+    const value = after[name];
+    if (NEVER_STORED.has(name) || String(value) === String(before[name])) continue;
+    headers[name] = typeof value === 'number' ? String(value) : (value ?? null);
+  }
+  const status = head.statusCode;
+  return { state: 'responded', status, headers, body: body.toString('base64'), failed };
+}
+
+/** Whatever is sent next, the client gets `stored`. */
+export function replaceResponse(outlet: Outlet, stored: StoredResponse, body: Buffer): void {
+  const { head } = outlet;
+  const headers = {
+    ...head.getHeaders(),
+    ...stored.headers,
+    'content-length': stored.status === 204 ? null : body.length,
+    [REPLAYED_HEADER]: 'true',
+  };
+  outlet.tap(async () => {
+    head.statusCode = stored.status;
+    for (const name of Object.keys(head.getHeaders())) head.removeHeader(name);
+    for (const [name, value] of Object.entries(headers)) {
+      if (value != null) outlet.setHeader(name, value);
+    }
+    return body;
+  }, true);
+}
+
+/** What the interceptors around a replayed route are given in place of the method's result. */
+export function standInFor(body: Buffer): unknown {
+  if (body.length === 0) return undefined;
+  const text = body.toString();
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
+  }
+}

@@ -1,0 +1,60 @@
+import { isObservable } from 'rxjs';
+import { RecordScope } from '../engine/record-scope.js';
+import { bindingOf } from '../nest/binding.js';
+import { Setting } from '../settings/setting.js';
+import { Claim } from './claim.js';
+import { readIdentifier } from './idempotency.options.js';
+import type { IdempotentMethod } from './idempotent-method.js';
+import { RECORD_KEEPER, type RecordKeeper, type Use } from './record-keeper.js';
+import { runClaimed } from './run-claimed.js';
+
+export const NOT_A_PROMISE =
+  'returns an Observable. With key, return a Promise: use lastValueFrom().';
+
+export interface Kept {
+  [RECORD_KEEPER]?: RecordKeeper;
+}
+
+/** A call of a method that has `@Idempotent({ key })`. */
+export async function callWithKey(
+  method: IdempotentMethod,
+  self: Kept | undefined,
+  args: unknown[],
+): Promise<unknown> {
+  const keeper = self?.[RECORD_KEEPER];
+  if (!keeper) {
+    return method.refuse(
+      'its object has no store. Import IdempotencyModule.forRoot(), and let Nest provide the object.',
+    );
+  }
+  const { key, fingerprint } = method.options;
+  const name = method.nameFor(self);
+  const given = await key!.apply(self, args);
+  const use: Use = {
+    method,
+    name,
+    scope: null,
+    key: readIdentifier(given, new Setting(name, 'key(...)')),
+  };
+  const input = fingerprint ? await fingerprint.apply(self, args) : withoutOmitted(args);
+  const claim = await keeper.open(use, input);
+  if (!(claim instanceof Claim)) return keeper.repeat(use, claim);
+
+  const scope = new RecordScope(bindingOf(self).runtime, claim.id);
+  const result = await runClaimed(claim, scope, () => method.site.method.apply(self, args));
+  if (isObservable(result.value)) {
+    // Nothing has run yet, so the key must not be marked done.
+    await claim.release();
+    method.refuse(NOT_A_PROMISE);
+  }
+  await (result.retryable
+    ? claim.release()
+    : claim.finish({ ...keeper.outcomeOf(use, result), unsafeWrite: result.unsafeWrite }));
+  if (result.failed) throw result.value;
+  return result.value;
+}
+
+/** `f(a)` and `f(a, undefined)` are the same call. */
+function withoutOmitted(args: unknown[]): unknown[] {
+  return args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1);
+}

@@ -1,0 +1,135 @@
+import type { OnApplicationShutdown } from '@nestjs/common';
+import { storage } from '../engine/scope.js';
+import { beginWrite } from '../engine/writes.js';
+import { Claim, type ClaimHost } from './claim.js';
+import { FaultLog } from './fault-log.js';
+import { fingerprintOf } from './fingerprint.js';
+import { IdempotencyError } from './idempotency.error.js';
+import type { IdempotencySettings } from './idempotency.options.js';
+import type { IdempotentMethod } from './idempotent-method.js';
+import { decodeRecord, recordId, type Outcome } from './record.js';
+import type { Result } from './run-claimed.js';
+import { decodeError, encodeError } from './stored-error.js';
+import { decodeValue, encodeValue } from './stored-value.js';
+import type { IdempotencyStore } from './stores/idempotency-store.js';
+
+/** The app's `RecordKeeper`. Also the property under which an instance keeps it. */
+export const RECORD_KEEPER: unique symbol = Symbol.for('nestjs-retryable.record-keeper');
+
+const CLEARING_INTERVAL_MS = 60_000;
+
+/** One call of an `@Idempotent` method. */
+export interface Use {
+  method: IdempotentMethod;
+  name: string;
+  scope: string | null;
+  key: string;
+}
+
+/** Decides, from an app's store, whether a call is run, replayed or refused. */
+export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
+  readonly store: IdempotencyStore;
+  readonly leaseMs: number;
+  readonly storeTimeoutMs: number;
+  readonly log = new FaultLog();
+  readonly unsaved = new Set<Claim>();
+  closed = false;
+  private clearing: NodeJS.Timeout | undefined;
+
+  constructor(readonly settings: IdempotencySettings) {
+    this.store = settings.store;
+    this.leaseMs = settings.lease;
+    this.storeTimeoutMs = settings.storeTimeout;
+    this.planClearing();
+  }
+
+  /** A claim if the method is to run, or else what it did before. */
+  async open(use: Use, input: unknown): Promise<Claim | Outcome> {
+    const { method, name, scope, key } = use;
+    const fingerprint = fingerprintOf(input);
+    const ttl = method.options.ttl ?? this.settings.ttl;
+    const claim = new Claim(this, name, recordId(name, scope, key), fingerprint, ttl);
+    let text: string | undefined;
+    try {
+      text = await claim.take();
+    } catch (error) {
+      this.log.report('The store failed, so calls are refused', error);
+      throw new IdempotencyError('storeUnavailable', 'The idempotency store is unavailable');
+    }
+    if (text === undefined) return claim;
+
+    const record = this.read(use, () => decodeRecord(text));
+    if (record.fingerprint !== fingerprint) {
+      throw new IdempotencyError(
+        'keyReused',
+        'This idempotency key was used with other input. Use a new key for a new operation',
+      );
+    }
+    if (record.state === 'running') {
+      throw new IdempotencyError(
+        'inProgress',
+        'The first use of this idempotency key is still running. Try again shortly',
+      );
+    }
+    // The caller is held back from a repeat, as the first one was.
+    if (record.unsafeWrite) beginWrite(storage.getStore());
+    return record;
+  }
+
+  /** What to store so that a duplicate's caller gets `result` itself. */
+  outcomeOf({ method, name }: Use, { failed, value }: Result): Outcome {
+    try {
+      return failed
+        ? { state: 'threw', error: encodeError(value, method.classes) }
+        : { state: 'returned', value: encodeValue(value, method.classes) };
+    } catch (error) {
+      this.log.report(`${name} ran, but its duplicates will get an error`, error);
+      return { state: 'notStored' };
+    }
+  }
+
+  /** Returns what the method returned, or throws what it threw. */
+  repeat(use: Use, outcome: Outcome): unknown {
+    const { classes } = use.method;
+    if (outcome.state === 'returned')
+      return this.read(use, () => decodeValue(outcome.value, classes));
+    if (outcome.state === 'threw') throw this.read(use, () => decodeError(outcome.error, classes));
+    throw new IdempotencyError(
+      'resultNotStored',
+      'The operation with this idempotency key has already run, and its result could not be stored',
+    );
+  }
+
+  async onApplicationShutdown(): Promise<void> {
+    this.closed = true;
+    clearTimeout(this.clearing);
+    await Promise.all([...this.unsaved].map((claim) => claim.save()));
+  }
+
+  private read<T>({ name, scope, key }: Use, decode: () => T): T {
+    try {
+      return decode();
+    } catch (error) {
+      const detail = `${recordId(name, scope, key)}: ${(error as Error).message}`;
+      this.log.report(`${name} found a record that it cannot read, and left it alone`, detail);
+      throw new IdempotencyError(
+        'unreadableRecord',
+        'The record of this idempotency key cannot be read',
+      );
+    }
+  }
+
+  private planClearing(): void {
+    if (this.closed || !this.store.clearExpired) return;
+    this.clearing = setTimeout(() => void this.clearExpired(), CLEARING_INTERVAL_MS).unref();
+  }
+
+  private async clearExpired(): Promise<void> {
+    try {
+      await this.store.clearExpired!();
+    } catch (error) {
+      this.log.report('Could not clear expired records', error);
+    }
+    this.planClearing();
+  }
+}

@@ -1,0 +1,76 @@
+// The stored format, which docs/idempotency.md describes.
+import { randomUUID } from 'node:crypto';
+import { digest } from './digest.js';
+
+const FORMAT_VERSION = 1;
+
+export interface StoredResponse {
+  state: 'responded';
+  status: number;
+  /** What was changed after the key was claimed. `null` stands for a header that was removed. */
+  headers: Record<string, string | string[] | null>;
+  /** Base64. */
+  body: string;
+  /** The method threw, and this is what the exception filter made of it. */
+  failed: boolean;
+}
+
+export type Outcome = (
+  | StoredResponse
+  | { state: 'returned'; value: string }
+  | { state: 'threw'; error: string }
+  | { state: 'notStored' }
+) & {
+  /** The run failed after it had sent a write that may have been applied. */
+  unsafeWrite?: boolean;
+};
+
+export type IdempotencyRecord = { fingerprint: string } & (
+  Outcome | { state: 'running'; holder: string }
+);
+
+/** For each state, the types of the fields that it must have. */
+const REQUIRED_FIELDS = new Map<unknown, Record<string, string>>([
+  ['running', { holder: 'string' }],
+  ['responded', { status: 'number', headers: 'object', body: 'string' }],
+  ['returned', { value: 'string' }],
+  ['threw', { error: 'string' }],
+  ['notStored', {}],
+]);
+
+/** `scope` is null where none applies. As JSON, no choice of parts can spell another's. */
+export function recordId(name: string, scope: string | null, key: string): string {
+  return digest(JSON.stringify([name, scope, key]));
+}
+
+export function encodeClaim(fingerprint: string): string {
+  return JSON.stringify({ v: FORMAT_VERSION, fingerprint, state: 'running', holder: randomUUID() });
+}
+
+export function encodeOutcome(fingerprint: string, outcome: Outcome): string {
+  return JSON.stringify({ v: FORMAT_VERSION, fingerprint, ...outcome });
+}
+
+/** Throws for text that this version did not write. The message holds none of its content. */
+export function decodeRecord(text: string): IdempotencyRecord {
+  const record = parse(text);
+  if (typeof record?.v === 'number' && record.v !== FORMAT_VERSION) {
+    throw new Error(`it has format version ${record.v}, and this release reads ${FORMAT_VERSION}`);
+  }
+  const required = REQUIRED_FIELDS.get(record?.state);
+  const intact =
+    required &&
+    record?.v === FORMAT_VERSION &&
+    typeof record.fingerprint === 'string' &&
+    Object.entries(required).every(([key, type]) => typeof record[key] === type);
+  if (!intact) throw new Error('it is damaged, or was written by something else');
+  return record as unknown as IdempotencyRecord;
+}
+
+function parse(text: string): Record<string, unknown> | undefined {
+  try {
+    return JSON.parse(text) as Record<string, unknown> | undefined;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,89 @@
+import { readOptions } from '../../settings/read-options.js';
+import { Setting } from '../../settings/setting.js';
+import type { IdempotencyStore } from './idempotency-store.js';
+import {
+  CLEARING_BATCH,
+  readTableName,
+  statementsFor,
+  type Statements,
+} from './postgres-statements.js';
+
+interface QueryResult {
+  rows: { record: string | null }[];
+  rowCount: number | null;
+}
+
+/** The part of a pg `Pool` that the store uses. */
+export interface PostgresPool {
+  query(text: string, values?: unknown[]): Promise<QueryResult>;
+}
+
+export interface PostgresIdempotencyStoreOptions {
+  /**
+   * `'table'` or `'schema.table'`. Give each service that shares a database its own.
+   * Default: `'idempotency_records'`.
+   */
+  table?: string;
+}
+
+const UNDEFINED_TABLE = '42P01';
+/** How a lost race shows where the default isolation level is above READ COMMITTED. */
+const SERIALIZATION_FAILURE = '40001';
+const MOST_LOST_RACES = 10;
+
+/** One row for each record, in a table made on first use. The pool stays its owner's to close. */
+export class PostgresIdempotencyStore implements IdempotencyStore {
+  private readonly statements: Statements;
+  private creation: Promise<unknown> | undefined;
+
+  constructor(
+    private readonly pool: PostgresPool,
+    options: PostgresIdempotencyStoreOptions = {},
+  ) {
+    const setting = new Setting('PostgresIdempotencyStore');
+    if (typeof pool?.query !== 'function') {
+      setting.child('pool').reject(typeof pool, 'Use a pg pool: new Pool({ connectionString }).');
+    }
+    const { table } = readOptions(options, setting, { table: readTableName });
+    this.statements = statementsFor(table ?? 'idempotency_records');
+  }
+
+  async put(id: string, claim: string, record: string, ttlMs: number): Promise<string | undefined> {
+    for (let race = 0; race < MOST_LOST_RACES; race++) {
+      try {
+        const { rows } = await this.query(this.statements.put, [id, claim, record, ttlMs]);
+        if (rows.length > 0) return rows[0].record ?? undefined;
+      } catch (error) {
+        if (!hasCode(error, SERIALIZATION_FAILURE)) throw error;
+      }
+    }
+    throw new Error(`Other sessions changed the record ${MOST_LOST_RACES} times in a row`);
+  }
+
+  async remove(id: string, claim: string): Promise<void> {
+    await this.query(this.statements.remove, [id, claim]);
+  }
+
+  async clearExpired(): Promise<void> {
+    let cleared: number | null;
+    do cleared = (await this.query(this.statements.clearExpired)).rowCount;
+    while (cleared === CLEARING_BATCH);
+  }
+
+  /** Creating only what proves missing lets a role with no CREATE right use a migrated table. */
+  private async query(text: string, values?: unknown[]): Promise<QueryResult> {
+    try {
+      return await this.pool.query(text, values);
+    } catch (error) {
+      if (!hasCode(error, UNDEFINED_TABLE)) throw error;
+    }
+    await (this.creation ??= this.pool
+      .query(this.statements.create)
+      .finally(() => (this.creation = undefined)));
+    return this.pool.query(text, values);
+  }
+}
+
+function hasCode(error: unknown, code: string): boolean {
+  return (error as { code?: unknown } | undefined)?.code === code;
+}
