@@ -51,5 +51,24 @@ export interface OptionFailed {
   error: ErrorSummary;
 }
 
+/** `'stalled'`: its worker went silent ten times. `'unreadable'`: its record is damaged. */
+export type DeadLetterReason = StopReason | 'stalled' | 'unreadable';
+
+/** A `@Deferred` job will not run again unless it is sent back. */
+export interface DeadLetterMade {
+  type: 'deadLetter';
+  method: string;
+  jobId: string;
+  attempts: number;
+  reason: DeadLetterReason;
+  error: ErrorSummary;
+}
+
 export type RetryEvent =
-  RetryScheduled | HedgeStarted | CallRecovered | CallStopped | OptionFailed | DependencyChange;
+  | RetryScheduled
+  | HedgeStarted
+  | CallRecovered
+  | CallStopped
+  | OptionFailed
+  | DeadLetterMade
+  | DependencyChange;

@@ -1,0 +1,38 @@
+import type { PostgresPoolConfig } from 'bullmq';
+import type { Backend, Bullmq, ProducerLink, ReportFault } from './backend.js';
+import { loadPeer } from './load-peer.js';
+import { QueuePool } from './queue-pool.js';
+
+export async function loadPostgresBackend(
+  bullmq: Bullmq,
+  config: PostgresPoolConfig,
+  report: ReportFault,
+): Promise<Backend> {
+  const { default: pg } = await loadPeer('pg', () => import('pg'));
+
+  /** BullMQ would keep the failure of a first connection for good. The pool prepares itself instead. */
+  class Connection extends bullmq.PostgresConnection {
+    override async waitUntilReady(): Promise<void> {}
+  }
+
+  // A pool each, so that a burst of calls cannot keep the worker from renewing its leases.
+  function link(): ProducerLink {
+    const pool = new QueuePool(bullmq, pg, config, report);
+    return {
+      options: { connection: pool },
+      factory: (queue, options, role) =>
+        new bullmq.PostgresQueueBackend(
+          new Connection(pool),
+          queue,
+          options,
+          true,
+          role?.withBlockingConnection ? queue : undefined,
+        ),
+      connected: () => pool.prepared(),
+      provesNothingWritten: (error) => pool.provesNothingWritten(error),
+      destroy: () => pool.destroy(),
+    };
+  }
+
+  return { bullmq, forProducer: link, forWorker: link };
+}

@@ -1,0 +1,62 @@
+import { once } from 'node:events';
+import type { RedisOptions } from 'bullmq';
+import type { Redis } from 'ioredis';
+import { type Backend, type Bullmq, CONFIRM_WITHIN_MS, type Link } from './backend.js';
+import { loadPeer } from './load-peer.js';
+
+/** Replies that Redis gives before it runs a script, and ioredis's own refusal to send one. */
+const TURNED_AWAY = /^(OOM|READONLY|MISCONF|LOADING|BUSY|NOPERM|NOAUTH|Stream isn't writeable)\b/;
+
+export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Promise<Backend> {
+  const ioredis = await loadPeer('ioredis', () => import('ioredis'));
+  const { url, keyPrefix, ...ownOptions } = given;
+
+  function connect(required: RedisOptions): Redis {
+    const options = {
+      connectTimeout: CONFIRM_WITHIN_MS,
+      retryStrategy: (times: number) => Math.min(times * 100, 1000),
+      // After a failover, the old primary answers as a replica.
+      reconnectOnError: (error: Error) => error.message.startsWith('READONLY'),
+      ...ownOptions,
+      lazyConnect: false,
+      ...required,
+    };
+    const client = url ? new ioredis.Redis(url, options) : new ioredis.Redis(options);
+    // BullMQ reports errors while it is open; with no listener after that, ioredis would print them.
+    return client.on('error', () => {});
+  }
+
+  function link(client: Redis, options?: object): Link {
+    return {
+      // BullMQ's scripts build key names themselves, so it has to apply the prefix.
+      options: { connection: client, prefix: `${keyPrefix ?? ''}bull`, ...options },
+      factory: bullmq.createRedisBackend,
+      destroy: () => client.disconnect(),
+    };
+  }
+
+  return {
+    bullmq,
+    forWorker: () => link(connect({ enableOfflineQueue: true, maxRetriesPerRequest: null })),
+    forProducer() {
+      const client = connect({
+        enableOfflineQueue: false,
+        autoResendUnfulfilledCommands: false,
+        maxRetriesPerRequest: 0,
+        // Replaces a connection that has gone silent, which also fails its commands.
+        socketTimeout: CONFIRM_WITHIN_MS,
+      });
+      let connecting: Promise<void> | undefined;
+      const nextConnection = async (): Promise<void> => {
+        await once(client, 'ready').finally(() => (connecting = undefined));
+      };
+      return {
+        // Without both, a Queue made while Redis is down waits for it, or stays broken.
+        ...link(client, { skipWaitingForReady: true, skipVersionCheck: true }),
+        connected: () =>
+          client.status === 'ready' ? undefined : (connecting ??= nextConnection()),
+        provesNothingWritten: (error) => TURNED_AWAY.test((error as Error).message),
+      };
+    },
+  };
+}

@@ -1,0 +1,84 @@
+import { Backoff } from '../backoff/backoff.js';
+import { Plan } from '../engine/plan.js';
+import type { Binding } from '../nest/binding.js';
+import { ownerOf, type Site } from '../nest/decorated-method.js';
+import { checkFallback } from '../nest/retryable-method.js';
+import type { RetryableOptions } from '../policy/options.js';
+import type { Layer } from '../policy/policy-book.js';
+import type { Policy } from '../policy/policy.js';
+import { callReaders, readCallOptions } from '../policy/read-policy.js';
+import { Setting, type Reader } from '../settings/setting.js';
+import { readStoredName } from './deferred-retry.options.js';
+
+type InProcessOnly = 'retryAt' | 'detached' | 'hedge' | 'budget' | 'maxRetryAfter';
+
+/** As for `@Retryable`, but by default 30 attempts, with exponential waits from 1 s to 1 h. */
+export interface DeferredOptions extends Omit<RetryableOptions, InProcessOnly> {
+  /** The name under which jobs are stored; it survives a rename. Default: `Class.method`. */
+  name?: string;
+}
+
+export const DEFERRED = Symbol.for('nestjs-retryable.deferred');
+
+const DEFAULTS: Layer = {
+  source: '@Deferred defaults',
+  values: readCallOptions(
+    { maxAttempts: 30, backoff: Backoff.exponential('1s', { max: '1h' }) },
+    new Setting('@Deferred'),
+    callReaders,
+  ),
+};
+
+/** Beats a named policy, which may have been written for calls in process. */
+const FIXED: Layer = {
+  source: '@Deferred',
+  values: { retryAt: 'here', detached: true, hedge: false },
+};
+
+const notForJobs: Reader<never> = (value, setting) =>
+  setting.reject(value, 'It has no meaning for a job in a queue: remove it.');
+
+const readers = {
+  ...callReaders,
+  name: readStoredName,
+  retryAt: notForJobs,
+  detached: notForJobs,
+  hedge: notForJobs,
+  budget: notForJobs,
+  maxRetryAfter: notForJobs,
+};
+
+/** One `@Deferred` method, and its plan for each instance. */
+export class DeferredMethod {
+  readonly name: string | undefined;
+  private readonly policyName: string | undefined;
+  private readonly options: Partial<Policy>;
+  private readonly plans = new WeakMap<object, Plan>();
+
+  constructor(
+    readonly site: Site,
+    options: unknown,
+  ) {
+    const { name, policy, ...own } = readCallOptions<Policy & { policy: string; name: string }>(
+      options,
+      new Setting(site.nameIn()),
+      readers,
+    );
+    this.name = name;
+    this.policyName = policy;
+    this.options = own;
+  }
+
+  planFor(binding: Binding, instance: object): Plan {
+    let plan = this.plans.get(instance);
+    if (plan?.runtime === binding.runtime) return plan;
+    const name = binding.freeName(this.site.nameIn(ownerOf(instance)));
+    const setting = new Setting(name);
+    const layers = binding.book.layers(this.policyName, this.options, setting, [DEFAULTS]);
+    plan = new Plan(binding.runtime, name, [...layers, FIXED], setting);
+    checkFallback(plan, instance);
+    binding.plans.set(name, plan);
+    this.plans.set(instance, plan);
+    return plan;
+  }
+}

@@ -1,0 +1,114 @@
+import type { PostgresPoolConfig, RedisOptions } from 'bullmq';
+import { readOptions } from '../settings/read-options.js';
+import {
+  type Duration,
+  type Numeric,
+  readBoolean,
+  readDuration,
+  readName,
+  type Switch,
+  wholeNumberReader,
+} from '../settings/readers.js';
+import { type Reader, RetryConfigError, Setting } from '../settings/setting.js';
+
+export interface DeferredRetryModuleOptions {
+  /** The queue's name. Replicas of one service share it; another service needs its own. */
+  queue: string;
+  /** A `redis://` or `rediss://` URL, or ioredis's options. Give this or `postgres`. */
+  redis?: string | RedisOptions;
+  /** A `postgres://` URL, or the options of pg's Pool, with `schema` (default `'bullmq'`). */
+  postgres?: string | PostgresPoolConfig;
+  /** Jobs that this process runs at once. Default 10. */
+  concurrency?: Numeric;
+  /** With `false`, this process only stores jobs. Default `true`. */
+  worker?: Switch;
+  /** How long a silent worker keeps its jobs before another takes them over. Default `'30s'`. */
+  lease?: Duration;
+  /** How long `app.close()` lets running jobs finish. Default `'20s'`. */
+  shutdownTimeout?: Duration;
+  /** How often an idle worker looks for jobs that it was not told of. Default `'5s'`. */
+  pollInterval?: Duration;
+}
+
+export interface QueueSettings {
+  queue: string;
+  redis?: RedisOptions;
+  postgres?: PostgresPoolConfig;
+  concurrency: number;
+  worker: boolean;
+  lease: number;
+  shutdownTimeout: number;
+  pollInterval: number;
+}
+
+const DEFAULTS = {
+  concurrency: 10,
+  worker: true,
+  lease: 30_000,
+  shutdownTimeout: 20_000,
+  pollInterval: 5000,
+};
+
+export function readQueueSettings(options: unknown): QueueSettings {
+  const setting = new Setting('DeferredRetryModule');
+  const given = readOptions<QueueSettings>(options, setting, {
+    queue: readQueueName,
+    redis: connectionReader('url', ['redis', 'rediss']),
+    postgres: connectionReader('connectionString', ['postgres', 'postgresql']),
+    concurrency: wholeNumberReader(1),
+    worker: readBoolean,
+    lease: timerReader(1000),
+    shutdownTimeout: timerReader(0),
+    pollInterval: timerReader(10),
+  });
+  if (!given.redis === !given.postgres) {
+    throw new RetryConfigError(
+      `${setting.owner}: set exactly one of redis and postgres, to a URL or the driver's options.`,
+    );
+  }
+  const queue = given.queue ?? readQueueName(undefined, setting.child('queue'));
+  return { ...DEFAULTS, ...given, queue };
+}
+
+/** A name that both backends store, and a log shows, as it is. */
+export const readStoredName: Reader<string> = (value, setting) => {
+  const name = readName(value, setting);
+  return /^\P{C}{1,200}$/u.test(name)
+    ? name
+    : setting.reject(value, 'Use at most 200 printable characters.');
+};
+
+const readQueueName: Reader<string> = (value, setting) => {
+  const name = readStoredName(value, setting);
+  return name.includes(':') ? setting.reject(value, 'Use a name without a colon.') : name;
+};
+
+function timerReader(leastMs: number): Reader<number> {
+  return (value, setting) => {
+    const ms = Math.ceil(readDuration(value, setting));
+    return ms >= leastMs && ms <= 24 * 3_600_000
+      ? ms
+      : setting.reject(value, `Use from ${leastMs} ms to '24h'. A number is milliseconds.`);
+  };
+}
+
+/** The value holds a password, so errors describe it instead of showing it. */
+function connectionReader(urlOption: string, schemes: string[]): Reader<Record<string, unknown>> {
+  return (value, { owner, option }) => {
+    const reject = (problem: string): never => {
+      throw new RetryConfigError(
+        `${owner}: ${option} is ${problem}. Use a URL that starts with ${schemes[0]}://, or the driver's options.`,
+      );
+    };
+    if (typeof value === 'string') {
+      const [, scheme, rest] = /^(\w+)(:\/\/.*)$/.exec(value.trim()) ?? [];
+      if (!schemes.includes(scheme?.toLowerCase())) reject('not such a URL');
+      return { [urlOption]: scheme.toLowerCase() + rest };
+    }
+    if (typeof value !== 'object' || value === null || Array.isArray(value)) {
+      return reject('neither a string nor an options object');
+    }
+    if ('connect' in value) reject('a client, but the queue opens and closes its own connections');
+    return Object.fromEntries(Object.entries(value).filter(([, item]) => item !== undefined));
+  };
+}

@@ -1,0 +1,99 @@
+import { Inject, Injectable } from '@nestjs/common';
+import type { Job, Queue } from 'bullmq';
+import { readOptions } from '../settings/read-options.js';
+import { numberReader, readName, type Numeric } from '../settings/readers.js';
+import { Setting } from '../settings/setting.js';
+import { toDeadLetter, type DeadLetter } from './dead-letter.js';
+import { DEFERRED_QUEUE, type DeferredQueue } from './deferred-queue.js';
+import type { Producer } from './producer.js';
+
+/** The jobs in the queue, across all replicas. */
+export interface DeferredCounts {
+  /** Due, and not yet taken by a worker. */
+  waiting: number;
+  /** Taken by a worker. */
+  active: number;
+  /** Between two attempts. */
+  delayed: number;
+  deadLetters: number;
+}
+
+export interface DeadLetterPage {
+  /** How many of the newest to skip. Default: 0. */
+  offset?: Numeric;
+  /** At most 1000. Default: 50. */
+  limit?: Numeric;
+}
+
+const pageReaders = {
+  offset: numberReader(
+    'a whole number from 0 to 1000000000',
+    (n) => Number.isInteger(n) && n >= 0 && n <= 1e9,
+  ),
+  limit: numberReader(
+    'a whole number from 1 to 1000',
+    (n) => Number.isInteger(n) && n >= 1 && n <= 1000,
+  ),
+};
+
+/** On Redis any other id could name one of the queue's own keys, such as 'wait'. */
+const JOB_ID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
+
+/** Each method rejects with `DeferredQueueError` if the backend does not answer within 5 s. */
+@Injectable()
+export class DeferredRetryService {
+  private readonly producer: Producer;
+
+  constructor(@Inject(DEFERRED_QUEUE) { producer }: DeferredQueue) {
+    this.producer = producer;
+  }
+
+  /** BullMQ's own queue, for tools such as Bull Board. The module closes it. */
+  get queue(): Queue {
+    return this.producer.queue;
+  }
+
+  async counts(): Promise<DeferredCounts> {
+    const { waiting, active, delayed, failed } = await this.producer.send((queue) =>
+      queue.getJobCounts('waiting', 'active', 'delayed', 'failed'),
+    );
+    return { waiting, active, delayed, deadLetters: failed };
+  }
+
+  /** Newest first. */
+  async deadLetters(page: DeadLetterPage = {}): Promise<DeadLetter[]> {
+    const setting = new Setting('DeferredRetryService.deadLetters');
+    const { offset = 0, limit = 50 } = readOptions(page, setting, pageReaders);
+    const jobs = await this.producer.send((queue) => queue.getFailed(offset, offset + limit - 1));
+    return jobs.map(toDeadLetter);
+  }
+
+  /** Sends a dead letter back, with all its attempts and the same key. False if there is none. */
+  retry(id: string): Promise<boolean> {
+    return this.withJob('retry', id, (job) =>
+      job.retry('failed').then(
+        () => true,
+        // BullMQ's own codes are negative: the job is gone, or is not a dead letter.
+        (error: { code?: unknown }) => (Number(error.code) < 0 ? false : Promise.reject(error)),
+      ),
+    );
+  }
+
+  /** Deletes a dead letter or a waiting job. False if there is none, or if it is running. */
+  remove(id: string): Promise<boolean> {
+    return this.withJob('remove', id, async (job) => (await this.queue.remove(job.id!)) > 0);
+  }
+
+  private async withJob(
+    action: string,
+    given: string,
+    act: (job: Job) => Promise<boolean>,
+  ): Promise<boolean> {
+    const id = readName(given, new Setting(`DeferredRetryService.${action}`, 'id')).toLowerCase();
+    if (!JOB_ID.test(id)) return false;
+    return this.producer.send(async (queue) => {
+      const job = await queue.getJob(id);
+      return job !== undefined && act(job);
+    });
+  }
+}

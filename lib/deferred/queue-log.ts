@@ -1,0 +1,33 @@
+import { Logger } from '@nestjs/common';
+import { LRUCache } from 'lru-cache';
+import type { DeadLetterMade } from '../metrics/events.js';
+
+const QUIET_FOR_MS = 60_000;
+
+/** A fault repeats for every job and every try to connect, so each is said once a minute. */
+export class QueueLog {
+  private readonly logger = new Logger('Deferred');
+  private readonly said = new LRUCache<string, true>({ max: 100, ttl: QUIET_FOR_MS });
+
+  constructor(private readonly queue: string) {}
+
+  deadLetter({ method, jobId, attempts, reason, error }: DeadLetterMade): void {
+    const cause = [error.name, error.code, error.status].filter(Boolean).join(' ');
+    this.logger.error(
+      `${method} left the dead letter ${jobId} in queue '${this.queue}': ${reason} (attempts: ${attempts}, last error: ${cause}).`,
+    );
+  }
+
+  leftAlone(jobId: string, why: string): void {
+    this.warn(why, `Job ${jobId} is left for another worker: ${why}.`);
+  }
+
+  readonly backendFault = ({ code, message }: NodeJS.ErrnoException): void =>
+    this.warn(code ?? message, `The backend reports: ${message || code}`);
+
+  private warn(kind: string, line: string): void {
+    if (this.said.has(kind)) return;
+    this.said.set(kind, true);
+    this.logger.warn(`Queue '${this.queue}': ${line}`);
+  }
+}

@@ -1,0 +1,70 @@
+import type { Job } from 'bullmq';
+import type { Method } from '../engine/call.js';
+import type { Plan } from '../engine/plan.js';
+import { runQueuedAttempt } from '../engine/queued-call.js';
+import type { QueueLog } from './queue-log.js';
+import {
+  argumentsOf,
+  currentProgress,
+  FORMAT_VERSION,
+  hasKnownFormat,
+  toStoredError,
+  type Progress,
+} from './stored-job.js';
+
+/** What a job's name stands for in this app. */
+export interface Handler {
+  readonly name: string;
+  readonly plan: Plan;
+  readonly instance: object;
+  readonly method: Method;
+}
+
+/** Where a job goes after its turn. A job that waits with no `progress` is left as it was. */
+export type Move =
+  | { to: 'done' }
+  | { to: 'wait'; ms: number; progress?: Progress }
+  | { to: 'deadLetters'; progress: Progress };
+
+export async function runJob(
+  job: Job,
+  handler: Handler | undefined,
+  signal: AbortSignal,
+  log: QueueLog,
+): Promise<Move> {
+  if (!hasKnownFormat(job)) {
+    return leaveAlone(job, log, `its format is not version ${FORMAT_VERSION}`);
+  }
+  if (!handler) {
+    return leaveAlone(job, log, `no @Deferred method here is named ${JSON.stringify(job.name)}`);
+  }
+  const { attempts, since } = currentProgress(job);
+  let args: unknown[];
+  try {
+    args = argumentsOf(job);
+  } catch (damage) {
+    const error = toStoredError(damage);
+    return { to: 'deadLetters', progress: { attempts, since, reason: 'unreadable', error } };
+  }
+
+  const outcome = await runQueuedAttempt(
+    handler.plan,
+    handler.instance,
+    handler.method,
+    args,
+    { attempts, idempotencyKey: job.id!, elapsedMs: Math.max(0, Date.now() - since) },
+    signal,
+  );
+  if (outcome.type === 'done') return { to: 'done' };
+  const progress = { attempts: outcome.attempts, since, error: toStoredError(outcome.error) };
+  return outcome.type === 'retry'
+    ? { to: 'wait', ms: outcome.waitMs, progress: { ...progress, waitMs: outcome.waitMs } }
+    : { to: 'deadLetters', progress: { ...progress, reason: outcome.reason } };
+}
+
+/** A young job is soon offered again, as in a rolling deploy; an old one costs a look a minute. */
+function leaveAlone(job: Job, log: QueueLog, why: string): Move {
+  log.leftAlone(job.id!, why);
+  const ms = Math.min(Math.max((Date.now() - job.timestamp) / 10, 1000), 60_000);
+  return { to: 'wait', ms: ms * (1 - Math.random() / 2) };
+}

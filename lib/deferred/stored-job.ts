@@ -1,0 +1,76 @@
+// The stored format. A job's id is its idempotency key, its name is the method's, and `data` never
+// changes. Progress is kept in `failedReason`, which BullMQ writes in the same step that moves a job.
+import type { Job } from 'bullmq';
+import { classify } from '../classify/classify.js';
+import { field, isObject } from '../classify/field.js';
+import { summarize, type ErrorSummary } from '../classify/summary.js';
+import type { DeadLetterReason } from '../metrics/events.js';
+import { deserialize, serialize } from '../serialization/serialization.js';
+
+export const FORMAT_VERSION = 1;
+
+const LONGEST_TEXT = 4000;
+
+export interface JobData {
+  v: number;
+  args: string;
+}
+
+export interface StoredError extends ErrorSummary {
+  message: string;
+  stack?: string;
+}
+
+export interface Progress {
+  attempts: number;
+  /** When `totalTimeout` began, in milliseconds since 1970. */
+  since: number;
+  /** The wait after the last attempt. */
+  waitMs?: number;
+  /** Set once the job is a dead letter. */
+  reason?: DeadLetterReason;
+  error?: StoredError;
+}
+
+export function toJobData(name: string, args: unknown[]): JobData {
+  return { v: FORMAT_VERSION, args: serialize(args, `${name}: arguments`) };
+}
+
+export function hasKnownFormat(job: Job): boolean {
+  return field(job.data, 'v') === FORMAT_VERSION;
+}
+
+/** Throws if they are damaged. */
+export function argumentsOf(job: Job<JobData>): unknown[] {
+  const args = deserialize(job.data.args);
+  if (!Array.isArray(args)) throw new SyntaxError('The stored arguments are not a list');
+  return args;
+}
+
+/** Undefined if there is none, or if something else has failed the job with a text of its own. */
+export function storedProgress({ failedReason }: Job): Progress | undefined {
+  if (!failedReason) return undefined;
+  try {
+    const progress = JSON.parse(failedReason) as Progress;
+    return Number.isInteger(progress.attempts) ? progress : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** A dead letter that was sent back, by whatever tool, starts afresh. */
+export function currentProgress(job: Job): Progress {
+  const progress = storedProgress(job);
+  if (progress && !progress.reason) return progress;
+  return { attempts: 0, since: job.attemptsMade > 0 ? Date.now() : job.timestamp };
+}
+
+export function toStoredError(error: unknown): StoredError {
+  const text = (value: unknown): string | undefined =>
+    typeof value === 'string' ? value.slice(0, LONGEST_TEXT) : undefined;
+  return {
+    ...summarize(error, classify(error)),
+    message: text(isObject(error) ? field(error, 'message') : String(error)) ?? '',
+    stack: text(field(error, 'stack')),
+  };
+}

@@ -1,0 +1,495 @@
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Injectable, Module, NotFoundException } from '@nestjs/common';
+import { Backoff, RetryContext, RetryService } from 'nestjs-retryable';
+import { Deferred, DeferredQueueError, UnstorableValueError } from 'nestjs-retryable/deferred';
+import type { TestServer } from '../support/server-process.js';
+import { EMPTY, eventually, gate, startApp } from './queue-app.js';
+
+const fail = (): never => {
+  throw new Error('secret detail');
+};
+const failUntil = (attempt: number) => () => RetryContext.current()!.attempt >= attempt || fail();
+const fixture = (name: string) =>
+  JSON.parse(readFileSync(new URL(`fixtures/${name}.v1.json`, import.meta.url), 'utf8'));
+
+/** What `@Deferred` does on every backend. */
+export function deferredContract(server: () => TestServer) {
+  const start = (setup?: Parameters<typeof startApp>[1]) => startApp(server(), setup);
+
+  describe('a call', () => {
+    it('resolves once stored, and is run by another replica', async () => {
+      const caller = await start({ module: { worker: 'false' } });
+      await caller.orders.notify('order-1');
+      expect(await caller.service.counts()).toEqual({ ...EMPTY, waiting: 1 });
+
+      const worker = await start({ module: { queue: caller.queue } });
+      await worker.reaches();
+      expect(worker.runs.map((run) => run.args)).toEqual([['order-1']]);
+      expect(caller.runs).toEqual([]);
+      expect(await worker.service.queue.getJob(worker.runs[0].key)).toBeUndefined();
+    });
+
+    it('delivers its arguments as they were when given', async () => {
+      const { orders, runs, reaches } = await start();
+      const args = () => [
+        new Date(5),
+        2n ** 70n,
+        Buffer.from([0, 255]),
+        new Map([['a', new Set([undefined])]]),
+        { text: 'nul \0 lone \ud800 \'"; DROP TABLE job' },
+        undefined,
+      ];
+      const given: any[] = args();
+      const stored = orders.notify(...given);
+      given[4].text = 'changed';
+      await stored;
+      await reaches();
+      expect(runs[0].args).toStrictEqual(args());
+    });
+
+    it('is refused, naming the argument, if one cannot be stored', async () => {
+      const { orders, service } = await start({ module: { worker: false } });
+      const call = orders.notify('id', { onDone() {} });
+      await expect(call).rejects.toThrow(UnstorableValueError);
+      await expect(call).rejects.toThrow('Orders.notify: arguments[1].onDone is a function');
+      expect(await service.counts()).toEqual(EMPTY);
+    });
+
+    it('is not stored again by a retry around it', async () => {
+      const { app, orders, service } = await start({ module: { worker: false } });
+      const pay = () => orders.notify().then(fail);
+      await expect(app.get(RetryService).execute(pay, { backoff: 0 })).rejects.toThrow('secret');
+      expect(await service.counts()).toEqual({ ...EMPTY, waiting: 1 });
+    });
+
+    it('is not stored by a timed-out attempt that has been repeated', async () => {
+      const { app, orders, service } = await start({ module: { worker: false } });
+      const repeated = gate();
+      let straggler;
+      await app.get(RetryService).execute(
+        ({ attempt }) => {
+          if (attempt === 1) return (straggler = repeated.opened.then(() => orders.notify()));
+          straggler.catch(() => {});
+          repeated.open();
+          return undefined;
+        },
+        { attemptTimeout: 20, backoff: 0 },
+      );
+      await expect(straggler).rejects.toThrow('timed out');
+      expect(await service.counts()).toEqual(EMPTY);
+    });
+
+    it("outlives its caller's deadline", async () => {
+      let remainingMs: unknown = 'not run';
+      const { app, orders, reaches } = await start({
+        work: () => (remainingMs = RetryContext.current()!.remainingMs),
+      });
+      let refund;
+      const call = app
+        .get(RetryService)
+        .execute(({ signal }) => (refund = once(signal, 'abort').then(() => orders.notify())), {
+          totalTimeout: 20,
+        });
+      await expect(call).rejects.toThrow('deadline');
+      await refund;
+      await reaches();
+      expect(remainingMs).toBeUndefined();
+    });
+  });
+
+  describe('attempts', () => {
+    it('share one key, wait as the policy says, and show in the metrics', async () => {
+      const { orders, runs, reaches, metrics } = await start({
+        deferred: 'orders',
+        retry: { policies: { orders: { backoff: Backoff.linear(40) } } },
+        work: failUntil(3),
+      });
+      await orders.notify();
+      await reaches();
+      expect(runs.map((run) => run.attempt)).toEqual([1, 2, 3]);
+      expect(new Set(runs.map((run) => run.key)).size).toBe(1);
+      expect(runs[2].at - runs[1].at).toBeGreaterThanOrEqual(80);
+      expect(metrics.get('Orders.notify')).toMatchObject({
+        calls: 1,
+        attempts: 3,
+        retries: 2,
+        successesAfterRetry: 1,
+        inFlight: 0,
+      });
+    });
+
+    it("number 30 by default, whatever forRoot's defaults and the budget say", async () => {
+      const { orders, deadLetter } = await start({
+        deferred: { backoff: 0, policy: 'thrifty' },
+        retry: {
+          defaults: { maxAttempts: 2 },
+          policies: { thrifty: { budget: { burst: 1, perSecond: 0.01 } } },
+        },
+        work: fail,
+      });
+      await orders.notify();
+      expect(await deadLetter()).toMatchObject({ attempts: 30, reason: 'exhausted' });
+    });
+
+    it('go on from where another replica left off', async () => {
+      const first = await start({ deferred: { backoff: '1h' }, work: fail });
+      await first.orders.notify();
+      await first.reaches({ delayed: 1 });
+      await first.close();
+
+      const second = await start({ module: { queue: first.queue } });
+      await eventually(() => second.service.queue.promoteJobs());
+      await second.reaches();
+      expect(second.runs).toMatchObject([{ attempt: 2, key: first.runs[0].key }]);
+    });
+
+    it('wait out a flag and a long Retry-After in the queue', async () => {
+      const headers = { 'retry-after': '7200', 'retry-not-allowed': 'true' };
+      const { orders, reaches, service } = await start({
+        work: () => Promise.reject({ response: { status: 503, headers } }),
+      });
+      await orders.notify();
+      await reaches({ delayed: 1 });
+      expect((await service.queue.getDelayed())[0].delay).toBe(7_200_000);
+    });
+
+    it('hold the calls beneath them to one attempt', async () => {
+      let inner = 0;
+      const { app, orders, deadLetter } = await start({
+        deferred: { maxAttempts: 2, backoff: 0 },
+        work: () => app.get(RetryService).execute(() => ++inner && fail(), { backoff: 0 }),
+      });
+      await orders.notify();
+      await deadLetter();
+      expect(inner).toBe(2);
+    });
+
+    it('are not used up by a refusal', async () => {
+      const { app, orders, runs, events, reaches } = await start({
+        deferred: { maxAttempts: 1, backoff: 1, dependency: 'orders' },
+      });
+      app.get(RetryService).forceOpen('orders');
+      await orders.notify();
+      await eventually(() => expect(events.filter((e) => e.type === 'retry')[1]).toBeDefined());
+      app.get(RetryService).release('orders');
+      await reaches();
+      expect(runs).toMatchObject([{ attempt: 1 }]);
+    });
+
+    it('end with totalTimeout, which counts from the call', async () => {
+      const deferred = { totalTimeout: 30 };
+      const caller = await start({ deferred, module: { worker: false } });
+      await caller.orders.notify();
+      await sleep(40);
+      const worker = await start({ deferred, module: { queue: caller.queue } });
+      const { id, ...letter } = await worker.deadLetter();
+      expect(letter).toMatchObject({ reason: 'deadline', attempts: 0 });
+      await worker.close();
+
+      await sleep(1000);
+      await caller.service.retry(id);
+      const patient = await start({
+        deferred: { totalTimeout: 1000 },
+        module: { queue: caller.queue },
+      });
+      await patient.reaches();
+      expect(patient.runs).toHaveLength(1);
+    });
+
+    it('run no more at once than concurrency', async () => {
+      const { opened, open } = gate();
+      const { orders, reaches } = await start({ module: { concurrency: '2' }, work: () => opened });
+      await Promise.all([orders.notify(), orders.notify(), orders.notify()]);
+      await reaches({ active: 2, waiting: 1 });
+      open();
+      await reaches();
+    });
+  });
+
+  describe('a dead letter', () => {
+    it('keeps the arguments and last error, and is announced without them', async () => {
+      const { orders, runs, events, logs, deadLetter } = await start({
+        work: () => Promise.reject(new NotFoundException('secret \0 \ud800 detail')),
+      });
+      await orders.notify('secret argument');
+      const letter = await deadLetter();
+      expect(letter).toEqual({
+        id: runs[0].key,
+        name: 'Orders.notify',
+        args: ['secret argument'],
+        attempts: 1,
+        reason: 'notRetryable',
+        error: {
+          name: 'NotFoundException',
+          status: 404,
+          message: 'secret \0 \ud800 detail',
+          stack: expect.stringContaining('contract.ts'),
+        },
+        calledAt: expect.any(Date),
+        failedAt: expect.any(Date),
+      });
+      await eventually(() =>
+        expect(events).toContainEqual({
+          type: 'deadLetter',
+          method: 'Orders.notify',
+          jobId: letter.id,
+          attempts: 1,
+          reason: 'notRetryable',
+          error: { name: 'NotFoundException', status: 404 },
+        }),
+      );
+      expect(logs.join()).toContain(`Orders.notify left the dead letter ${letter.id}`);
+      expect(JSON.stringify([events, logs])).not.toContain('secret');
+    });
+
+    it('comes of whatever was thrown, after the fallback has run', async () => {
+      const fallbacks: unknown[] = [];
+      const { orders, deadLetter } = await start({
+        deferred: { maxAttempts: 2, backoff: 0, fallback: (...given) => fallbacks.push(given) },
+        work: () => Promise.reject(undefined),
+      });
+      await orders.notify('order-1');
+      expect(await deadLetter()).toMatchObject({ attempts: 2, error: { message: 'undefined' } });
+      expect(fallbacks).toEqual([[undefined, 'order-1']]);
+    });
+
+    it("comes of an unanswered POST, unless it carried the job's key", async () => {
+      const target = createServer((request) => request.socket.destroy()).listen(0, '127.0.0.1');
+      await once(target, 'listening');
+      const url = `http://127.0.0.1:${(target.address() as any).port}`;
+      const { default: axios } = await import('axios');
+      const { orders, service, reaches } = await start({
+        deferred: { maxAttempts: 3, backoff: 0 },
+        work: (keyed) => {
+          const headers = keyed
+            ? { 'Idempotency-Key': RetryContext.current()!.idempotencyKey }
+            : {};
+          return axios.post(url, {}, { headers, proxy: false });
+        },
+      });
+      await orders.notify(false);
+      await reaches({ deadLetters: 1 });
+      await orders.notify(true);
+      await reaches({ deadLetters: 2 }).finally(() => target.close());
+      expect(await service.deadLetters()).toMatchObject([
+        { args: [true], reason: 'exhausted', attempts: 3 },
+        { args: [false], reason: 'unsafeWrite', attempts: 1 },
+      ]);
+      expect(await service.deadLetters({ offset: '1', limit: 1 })).toMatchObject([
+        { args: [false] },
+      ]);
+    });
+
+    it('can be sent back with its key and all its attempts, or removed', async () => {
+      const { orders, service, runs, deadLetter } = await start({
+        deferred: { maxAttempts: 2, backoff: 0 },
+        work: fail,
+      });
+      await orders.notify();
+      const { id } = await deadLetter();
+      expect(await service.retry(id)).toBe(true);
+      await deadLetter();
+      expect(runs).toMatchObject([1, 2, 1, 2].map((attempt) => ({ attempt, key: id })));
+
+      expect(await service.remove(` ${id.toUpperCase()} `)).toBe(true);
+      expect(await service.counts()).toEqual(EMPTY);
+      expect([await service.retry(id), await service.remove(id)]).toEqual([false, false]);
+    });
+
+    it('is all that retry() acts on, and remove() spares a running job', async () => {
+      const { opened, open } = gate();
+      const { orders, service, runs, reaches } = await start({
+        module: { concurrency: 1 },
+        work: () => opened,
+      });
+      await Promise.all([orders.notify(), orders.notify()]);
+      const { key } = await eventually(() => ({ key: runs[0].key }));
+      for (const id of [key, 'wait', 'meta', 'nul\0']) {
+        expect([await service.retry(id), await service.remove(id)]).toEqual([false, false]);
+      }
+      await reaches({ active: 1, waiting: 1 });
+      open();
+    });
+  });
+
+  describe('stored jobs', () => {
+    /** Puts a record into a new queue by way of BullMQ alone. */
+    async function plant({ id, name, timestamp, data, failedReason }, state: 'due' | 'failed') {
+      const { service, queue } = await start({ module: { worker: false } });
+      await service.counts();
+      const job = await service.queue.add(name, data, { jobId: id, timestamp });
+      const backend = service.queue.getBackend();
+      Object.assign(service.queue.opts, { lockDuration: 30_000 });
+      await backend.moveToActive('token');
+      await (state === 'failed'
+        ? job.moveToFailed(new Error(failedReason), 'token')
+        : backend.moveToDelayed(id, Date.now(), 0, 'token', { fieldsToUpdate: { failedReason } }));
+      return start({ module: { queue } });
+    }
+
+    it('opens a waiting job of format version 1', async () => {
+      const record = fixture('waiting-job');
+      const { runs, reaches } = await plant(record, 'due');
+      await reaches();
+      expect(runs).toMatchObject([
+        {
+          args: ['order-7', { paidAt: new Date('2026-01-01'), cents: 1999n }],
+          attempt: 5,
+          key: record.id,
+        },
+      ]);
+    });
+
+    it('opens a dead letter of format version 1', async () => {
+      const record = fixture('dead-letter');
+      const { service, runs, deadLetter, reaches } = await plant(record, 'failed');
+      const args = ['order-8', Buffer.from('receipt')];
+      expect(await deadLetter()).toMatchObject({
+        id: record.id,
+        args,
+        attempts: 2,
+        reason: 'notRetryable',
+        error: { name: 'NotFoundException', status: 404, message: 'No such order' },
+        calledAt: new Date('2026-01-01'),
+      });
+      await service.retry(record.id);
+      await reaches();
+      expect(runs).toMatchObject([{ args, attempt: 1 }]);
+    });
+
+    it('writes format version 1', async () => {
+      const { orders, service } = await start({ module: { worker: false } });
+      await orders.notify('order-7', { paidAt: new Date('2026-01-01'), cents: 1999n });
+      const { name, data } = fixture('waiting-job');
+      expect(await service.queue.getWaiting()).toMatchObject([{ name, data }]);
+    });
+
+    it('leaves a job of an unknown version as it is, and says so', async () => {
+      const { service, runs, logs, reaches } = await start();
+      await service.counts();
+      const data = { v: 2, args: '[[1,[]]]' };
+      const { id } = await service.queue.add('Orders.notify', data, { jobId: randomUUID() });
+      await reaches({ delayed: 1 });
+      expect(await service.queue.getJob(id!)).toMatchObject({ data, attemptsMade: 0 });
+      expect(runs).toEqual([]);
+      expect(logs.join()).toContain(`Job ${id} is left for another worker: its format`);
+    });
+
+    it('leaves a job of an unknown name for a worker that knows it', async () => {
+      const caller = await start({ deferred: { name: 'order paid' }, module: { worker: false } });
+      const module = { queue: caller.queue };
+      await caller.orders.notify('order-1');
+      const old = await start({ module });
+      await eventually(() => expect(old.logs.join()).toContain('is named "order paid"'));
+      await old.close();
+
+      const received: string[] = [];
+      @Injectable()
+      class Renamed {
+        @Deferred({ name: 'order paid', maxAttempts: 1 })
+        async markPaid(id: string) {
+          received.push(`${id}, attempt ${RetryContext.current()!.attempt}`);
+        }
+      }
+      await (await start({ module, providers: [Renamed] })).reaches();
+      expect(received).toEqual(['order-1, attempt 1']);
+      expect(old.runs).toEqual([]);
+    });
+
+    it('keeps a damaged job as a dead letter', async () => {
+      const { service, deadLetter } = await start();
+      await service.counts();
+      await service.queue.add('Orders.notify', { v: 1, args: '[[1,' }, { jobId: randomUUID() });
+      expect(await deadLetter()).toMatchObject({ reason: 'unreadable', args: undefined });
+    });
+  });
+
+  describe('app.close()', () => {
+    it('takes no new job, finishes the running one, runs other hooks, then disconnects', async () => {
+      const { opened, open } = gate();
+      const order: string[] = [];
+      @Module({})
+      class Database {
+        async onModuleDestroy() {
+          order.push('database closed');
+          await orders.notify('from a hook');
+        }
+      }
+      const { orders, close, queue, runs, reaches } = await start({
+        imports: [Database],
+        work: () => opened.then(() => order.push('job finished')),
+      });
+      await orders.notify('running');
+      await reaches({ active: 1 });
+      const closed = close();
+      await orders.notify('while closing');
+      open();
+      await closed;
+      expect(order).toEqual(['job finished', 'database closed']);
+      expect(runs).toHaveLength(1);
+      await expect(orders.notify()).rejects.toMatchObject({
+        constructor: DeferredQueueError,
+        mayHaveLanded: false,
+      });
+
+      const next = await start({ module: { queue } });
+      await next.reaches();
+      expect(new Set(next.runs.map((run) => `${run.args[0]} #${run.attempt}`))).toEqual(
+        new Set(['while closing #1', 'from a hook #1']),
+      );
+    });
+
+    it('aborts a job that outlasts the limit, and hands it back', async () => {
+      let signal!: AbortSignal;
+      const first = await start({
+        module: { shutdownTimeout: 20 },
+        work: () => new Promise(() => (signal = RetryContext.current()!.signal)),
+      });
+      await first.orders.notify();
+      await eventually(() => expect(signal).toBeDefined());
+      await first.close();
+      expect(signal.aborted).toBe(true);
+
+      const second = await start({ module: { queue: first.queue } });
+      await second.reaches();
+      expect(second.runs).toMatchObject([{ key: first.runs[0].key }]);
+    });
+
+    it('does not hand back a job that it aborts after an unsafe write', async () => {
+      const first = await start({
+        deferred: { idempotent: false },
+        module: { shutdownTimeout: 0 },
+        work: () => gate().opened,
+      });
+      await first.orders.notify();
+      await eventually(() => expect(first.runs).toHaveLength(1));
+      await first.close();
+      const second = await start({ module: { queue: first.queue } });
+      expect(await second.deadLetter()).toMatchObject({ reason: 'unsafeWrite' });
+    });
+
+    it.each([
+      ['itself', { bulkhead: { maxConcurrent: 1, maxQueue: 1 } }, {}],
+      ['in a call beneath', {}, { bulkhead: { maxConcurrent: 1, maxQueue: 1 } }],
+    ])('hands back a job that waits for a slot %s', async (_, deferred, inner) => {
+      const { opened, open } = gate();
+      const first = await start({
+        deferred,
+        work: () => first.app.get(RetryService).execute(() => opened, { name: 'inner', ...inner }),
+      });
+      await Promise.all([first.orders.notify(), first.orders.notify()]);
+      await eventually(() => expect(first.metrics.get('Orders.notify').inFlight).toBe(2));
+      const closed = first.close();
+      await eventually(() => expect(first.metrics.get('Orders.notify').inFlight).toBe(1));
+      open();
+      await closed;
+      const second = await start({ module: { queue: first.queue } });
+      await second.reaches();
+      expect(second.runs).toHaveLength(1);
+    });
+  });
+}
