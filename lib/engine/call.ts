@@ -24,7 +24,7 @@ import type { Plan } from './plan.js';
 import { binding, storage, type Abortion, type Scope } from './scope.js';
 import type { TimeLimit } from './time-limit.js';
 import { Waiter } from './waiter.js';
-import { beginWrite } from './writes.js';
+import { beginWrite, NO_REPLY } from './writes.js';
 
 export type Method = (this: unknown, ...args: unknown[]) => unknown;
 
@@ -81,6 +81,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   get durable(): boolean {
     return false;
+  }
+
+  get ignoresFlags(): boolean {
+    return rules.mayIgnoreFlags(this);
   }
 
   get above(): Scope | undefined {
@@ -256,7 +260,9 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   private failed(attempt: Attempt, failure: Failure): void {
     const { verdict, value } = failure;
     if (verdict.noEffect) attempt.write?.retract();
-    if (verdict.write && value !== attempt.lastError) beginWrite(attempt, verdict.write.key);
+    const entered =
+      value === attempt.lastError || (verdict.write?.rpc && attempt.lastResponse === NO_REPLY);
+    if (verdict.write && !entered) beginWrite(attempt, verdict.write.key);
     failure.excused = rules.isExcused(this, failure);
     attempt.conclude(failure.excused ? 'ignored' : failure.rule ? 'failure' : 'rejected');
     if (!this.finished) this.consider(failure);

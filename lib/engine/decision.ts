@@ -108,6 +108,12 @@ export function isPatient(call: CallState, failure: Failure): boolean {
   return call.durable || maxAttemptsFor(call, failure) === Infinity;
 }
 
+/** Whether some failure could be retried in spite of a flag from beneath. */
+export function mayIgnoreFlags({ durable, plan: { policy } }: CallState): boolean {
+  const limits = [policy.maxAttempts, ...(policy.retryOn || []).map((rule) => rule.maxAttempts)];
+  return durable || policy.retryAt === 'everyLevel' || limits.includes(Infinity);
+}
+
 function scheduleFor(call: CallState, failure: Failure): Schedule {
   return failure.rule?.backoff ?? call.plan.policy.backoff;
 }

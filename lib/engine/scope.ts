@@ -35,6 +35,8 @@ export interface Ledger {
   /** The repeats that keep the key: those of this owner, every repeat at any level, or none. */
   readonly keyKeptBy: 'owner' | 'all' | 'none';
   readonly idempotent: boolean;
+  /** It may repeat its work even though something beneath has raised the flag. */
+  readonly ignoresFlags?: boolean;
   readonly finished: boolean;
   unsafeWrites: number;
 }

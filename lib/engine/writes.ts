@@ -1,4 +1,17 @@
+import type { ResponseSignals } from '../classify/response-signals.js';
 import type { Ledger, Scope } from './scope.js';
+import { shared } from './shared.js';
+
+/**
+ * What a scope observes of an RPC that failed with no reply. Whoever watched it has entered its
+ * write, and knows more than the error does: its key, and whether it was sent.
+ */
+export const NO_REPLY: ResponseSignals = shared('no-reply', () => ({
+  status: undefined,
+  retryAfterMs: undefined,
+  flagged: false,
+  vetoed: false,
+}));
 
 /** A side effect that a repeat would duplicate. It counts from the moment that it begins. */
 export class Write {
@@ -10,6 +23,12 @@ export class Write {
   retract(): void {
     for (const ledger of this.ledgers) ledger.unsafeWrites--;
     this.ledgers = [];
+  }
+
+  /** A flag now stands for the write, which goes on counting only for those that ignore flags. */
+  leaveToFlag(): void {
+    for (const ledger of this.ledgers) if (!ledger.ignoresFlags) ledger.unsafeWrites--;
+    this.ledgers = this.ledgers.filter((ledger) => ledger.ignoresFlags);
   }
 }
 
