@@ -1,5 +1,3 @@
-import { jest } from '@jest/globals';
-import { createRequire } from 'node:module';
 import { Logger, type ModuleMetadata } from '@nestjs/common';
 import { ExpressAdapter } from '@nestjs/platform-express';
 import { Test } from '@nestjs/testing';
@@ -9,14 +7,7 @@ import {
   type IdempotencyModuleOptions,
 } from 'nestjs-retryable/idempotency';
 import { closeAfterTest } from '../support/apps.js';
-
-// Fastify's middleware plugin requires an ESM-only path-to-regexp, which jest cannot load before
-// Node 24.9. Express's copy stands in.
-const middie = createRequire(import.meta.url).resolve('@fastify/middie');
-jest.doMock(createRequire(middie).resolve('path-to-regexp'), () =>
-  jest.requireActual('path-to-regexp'),
-);
-const { FastifyAdapter } = await import('@nestjs/platform-fastify');
+import { FastifyAdapter } from '../support/fastify.js';
 
 export type Platform = 'express' | 'fastify';
 

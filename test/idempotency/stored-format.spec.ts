@@ -1,0 +1,87 @@
+import { Controller, Injectable, NotFoundException, Post } from '@nestjs/common';
+import { readFileSync } from 'node:fs';
+import { Idempotent, MemoryIdempotencyStore } from 'nestjs-retryable/idempotency';
+import { logged, serve } from './apps.js';
+
+// Written by the first release. Never regenerate it: it also pins ids and fingerprints.
+const fixture: Record<string, { id: string; record: object }> = JSON.parse(
+  readFileSync(new URL('fixtures/records-v1.json', import.meta.url), 'utf8'),
+);
+
+class Receipt {
+  declare total: bigint;
+}
+
+@Controller()
+class Orders {
+  @Post('orders')
+  @Idempotent()
+  create() {
+    throw new Error('It ran again');
+  }
+}
+
+@Injectable()
+class Billing {
+  @Idempotent({ key: (id) => id, classes: [Receipt] })
+  async charge(_id: string, _input?: unknown): Promise<any> {
+    throw new Error('It ran again');
+  }
+}
+
+async function openWith(records: { id: string; record: object | string }[]) {
+  const store = new MemoryIdempotencyStore();
+  for (const { id, record } of records) {
+    await store.put(
+      id,
+      '',
+      typeof record === 'string' ? record : JSON.stringify(record),
+      3_600_000,
+    );
+  }
+  const { app, post } = await serve(
+    'express',
+    { controllers: [Orders], providers: [Billing] },
+    { store },
+  );
+  return { store, post, billing: app.get(Billing) };
+}
+
+it('opens each kind of record of format version 1', async () => {
+  const { post, billing } = await openWith(Object.values(fixture));
+  expect(await post('/orders', { body: { sku: 'A1' } })).toMatchObject({
+    status: 201,
+    text: '{"id":7}',
+    headers: { location: '/orders/7', 'idempotent-replayed': 'true' },
+  });
+  const input = {
+    at: new Date(0),
+    tags: new Set(['a']),
+    bytes: Buffer.from('b'),
+    long: 'x'.repeat(2000),
+  };
+  expect(await billing.charge('returned', input)).toStrictEqual(
+    Object.assign(new Receipt(), { total: 5n }),
+  );
+  await expect(billing.charge('threw')).rejects.toStrictEqual(
+    new NotFoundException('No such order'),
+  );
+  await expect(billing.charge('running')).rejects.toMatchObject({ reason: 'inProgress' });
+  await expect(billing.charge('notStored')).rejects.toMatchObject({ reason: 'resultNotStored' });
+});
+
+it.each([
+  ['{"v":2,"kept":"by a later release"}', 'format version 2'],
+  ['{"v":1,"fingerprint":"x","state":"responded"}', 'damaged'],
+  ['null', 'damaged'],
+  ['not JSON', 'damaged'],
+])('leaves %s alone, reports it and does not run the method', async (record, report) => {
+  const { id } = fixture.responded;
+  const { store, post } = await openWith([{ id, record }]);
+  expect((await post('/orders')).json()).toMatchObject({
+    statusCode: 503,
+    reason: 'unreadableRecord',
+  });
+  expect(logged).toEqual([expect.stringMatching(`Orders.create .*${id}.*${report}`)]);
+  expect(await store.put(id, '', '', 1)).toBe(record);
+});
