@@ -33,6 +33,11 @@ export interface Admission {
   release(): void;
 }
 
+export interface Caller {
+  /** Those of the running attempts within which it was made. Asked for only if it cannot start. */
+  admissionsAbove(): Admission[];
+}
+
 /** One attempt's way through breaker, rate limit and bulkhead, and what it holds of each. */
 export class Passage implements Admission {
   delayMs = 0;
@@ -41,9 +46,13 @@ export class Passage implements Admission {
   private permitOf: RateLimiter | undefined = undefined;
   private slotOf: Bulkhead | undefined = undefined;
   private leaveQueue: (() => void) | undefined = undefined;
+  private endStall: (() => void) | undefined = undefined;
   private callback: ((refusal: RefusalError | undefined) => void) | undefined = undefined;
 
-  constructor(private readonly gates: Gates) {}
+  constructor(
+    private readonly gates: Gates,
+    private readonly caller: Caller | undefined,
+  ) {}
 
   get queued(): boolean {
     return this.leaveQueue !== undefined;
@@ -51,10 +60,13 @@ export class Passage implements Admission {
 
   /** Goes as far as it can: to the start, into a queue, or to a refusal. */
   advance(): RefusalError | undefined {
-    const refusal = this.passBreaker() ?? this.passRateLimit() ?? this.passBulkhead();
+    const refusal =
+      this.passBreaker() ??
+      this.passRateLimit() ??
+      this.passBulkhead() ??
+      (this.queued ? this.startWaiting() : undefined);
     if (refusal !== undefined) this.release();
-    else if (this.queued) this.gates.waiting.add(this);
-    else if (this.permitOf !== undefined) {
+    else if (this.permitOf !== undefined && !this.queued) {
       this.permitOf.spend();
       this.permitOf = undefined;
     }
@@ -85,19 +97,38 @@ export class Passage implements Admission {
     this.report('ignored', 0);
     if (this.queued) this.stopWaiting();
     permitOf?.giveBack();
-    slotOf?.exit();
+    slotOf?.exit(this);
   }
 
   private passBreaker(): RefusalError | undefined {
     const { gates } = this;
     const { breaker } = gates;
-    // After a wait, the earlier pass holds only if the breaker has not changed since.
-    if (breaker !== undefined && (this.reportTo === undefined || this.period !== breaker.period)) {
-      if (!breaker.tryPass()) return new CircuitOpenError(gates.name, breaker.retryAfterMs());
-      this.reportTo = breaker;
-      this.period = breaker.period;
+    if (breaker !== undefined && !this.hasPassed(breaker)) {
+      if (breaker.tryPass()) {
+        this.reportTo = breaker;
+        this.period = breaker.period;
+      } else if (!this.isPartOfProbe(breaker)) {
+        return new CircuitOpenError(gates.name, breaker.retryAfterMs());
+      }
     }
     return gates.forcedOpen ? new CircuitOpenError(gates.name) : undefined;
+  }
+
+  /** A pass holds only until the breaker changes, which it may during a wait. */
+  private hasPassed(breaker: CircuitBreaker): boolean {
+    return this.reportTo !== undefined && this.period === breaker.period;
+  }
+
+  /** To refuse what a probe calls would fail every probe, and the circuit would never close. */
+  private isPartOfProbe(breaker: CircuitBreaker): boolean {
+    return this.enclosing().some((outer) => outer.hasPassed(breaker));
+  }
+
+  /** The attempts on this same dependency within which this one was made. */
+  private enclosing(): Passage[] {
+    return (this.caller?.admissionsAbove() ?? []).filter(
+      (outer): outer is Passage => outer instanceof Passage && outer.gates === this.gates,
+    );
   }
 
   private passRateLimit(): RefusalError | undefined {
@@ -135,9 +166,19 @@ export class Passage implements Admission {
     return this.queued ? undefined : new BulkheadFullError(this.gates.name);
   }
 
+  private startWaiting(): RefusalError | undefined {
+    const { name, bulkhead, waiting } = this.gates;
+    waiting.add(this);
+    const holders = this.enclosing().filter((outer) => outer.slotOf !== undefined);
+    if (holders.length === 0) return undefined;
+    this.endStall = bulkhead!.stall(holders);
+    return this.endStall ? undefined : new BulkheadFullError(name);
+  }
+
   private stopWaiting(): void {
     this.leaveQueue!();
-    this.leaveQueue = undefined;
+    this.endStall?.();
+    this.leaveQueue = this.endStall = undefined;
     this.gates.waiting.delete(this);
   }
 

@@ -13,6 +13,8 @@ export class Bulkhead {
   private running = 0;
   private handingOn = false;
   private readonly waiters = new Queue<() => void>();
+  /** Holders of a slot, and how many calls made within each are waiting. */
+  private readonly stalled = new Map<object, number>();
 
   constructor(private readonly settings: BulkheadSettings) {}
 
@@ -29,8 +31,27 @@ export class Bulkhead {
     return hasRoom ? this.waiters.join(onEntered) : undefined;
   }
 
-  exit(): void {
+  /**
+   * Notes that `holders` wait for a call which needs a slot of its own, and returns the way to undo
+   * that. Undefined if it would stall every slot, as then none would ever come free.
+   */
+  stall(holders: object[]): (() => void) | undefined {
+    const { stalled } = this;
+    const newlyStalled = holders.filter((holder) => !stalled.has(holder)).length;
+    if (stalled.size + newlyStalled >= this.settings.maxConcurrent) return undefined;
+    for (const holder of holders) stalled.set(holder, (stalled.get(holder) ?? 0) + 1);
+    return () => {
+      for (const holder of holders) {
+        const left = (stalled.get(holder) ?? 0) - 1;
+        if (left > 0) stalled.set(holder, left);
+        else stalled.delete(holder);
+      }
+    };
+  }
+
+  exit(holder: object): void {
     this.running--;
+    if (this.stalled.size > 0) this.stalled.delete(holder);
     if (this.waiters.size > 0 && !this.handingOn) this.handOn();
   }
 

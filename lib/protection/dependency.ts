@@ -1,6 +1,6 @@
 import type { RefusalError } from '../errors/errors.js';
 import type { Alarms } from '../time/alarms.js';
-import { Passage, type Admission, type Gates } from './admission.js';
+import { Passage, type Admission, type Caller, type Gates } from './admission.js';
 import { Bulkhead, type BulkheadState } from './bulkhead.js';
 import { CircuitBreaker, type BreakerStatus } from './circuit-breaker.js';
 import { DEFAULT_BUDGET, type BudgetSettings, type ProtectionSettings } from './options.js';
@@ -43,9 +43,9 @@ export class Dependency implements Gates {
   }
 
   /** Undefined when there is nothing to pass. */
-  admit(): Admission | RefusalError | undefined {
+  admit(caller?: Caller): Admission | RefusalError | undefined {
     if (!this.breaker && !this.bulkhead && !this.rateLimiter && !this.forcedOpen) return undefined;
-    const passage = new Passage(this);
+    const passage = new Passage(this, caller);
     return passage.advance() ?? passage;
   }
 
