@@ -1,0 +1,65 @@
+// A scenario is its `traffic`, a list of phases, and a `server`: a factory of functions that take
+// the milliseconds since the run began and say how to answer one request.
+
+const ROUND_TRIP_MS = 5;
+
+const answer = (ok, afterMs = ROUND_TRIP_MS) => ({ ok, afterMs });
+
+export const outage = (perSecond, seconds) => ({
+  title: `Down ${seconds} s, ${perSecond.toLocaleString('en')} calls/s`,
+  traffic: [{ perSecond, seconds }],
+  server: () => () => answer(false),
+});
+
+export const randomFailures = (percent, perSecond, calls = 30_000) => ({
+  title: `${percent}% of requests fail at random`,
+  traffic: [{ perSecond, seconds: calls / perSecond }],
+  server: () => () => answer(Math.random() * 100 >= percent),
+});
+
+export const batchIntoBlip = (atOnce, blipMs, roundTripMs) => ({
+  title: `${atOnce.toLocaleString('en')} calls at once into a ${blipMs} ms blip`,
+  traffic: [{ atOnce }],
+  server: () => (time) => answer(time >= blipMs, roundTripMs),
+});
+
+export const steadyThroughBlip = (perSecond, blipMs) => ({
+  traffic: [{ perSecond, seconds: blipMs / 1000 + 0.7 }],
+  server: () => (time) => answer(time >= blipMs),
+});
+
+/** The server answers its capacity in each 100 ms, first come first served, and sheds the rest. */
+export const overload = (perSecond, seconds, capacity) => ({
+  title: `${perSecond.toLocaleString('en')} calls/s for ${seconds} s on a capacity of ${capacity.toLocaleString('en')}`,
+  traffic: [{ perSecond, seconds }],
+  server() {
+    const served = [];
+    return (time) => {
+      const slice = Math.floor(time / 100);
+      served[slice] = (served[slice] ?? 0) + 1;
+      return answer(served[slice] <= capacity / 10);
+    };
+  },
+});
+
+/** The server works through one queue at 200 requests a second, abandoned ones included. */
+export const growingQueue = {
+  traffic: [
+    { perSecond: 300, seconds: 10 },
+    { perSecond: 100, seconds: 45 },
+  ],
+  options: { attemptTimeout: 500 },
+  server() {
+    let idleAt = 0;
+    return (time) => {
+      idleAt = Math.max(idleAt, time) + 5;
+      return answer(true, idleAt - time);
+    };
+  },
+};
+
+/** 95% of requests take 5 to 15 ms, and the rest 500 ms. */
+export const slowTail = {
+  traffic: [{ perSecond: 100, seconds: 30 }],
+  server: () => () => answer(true, Math.random() < 0.05 ? 500 : 5 + Math.random() * 10),
+};

@@ -1,0 +1,77 @@
+import { check, percent, printTable, times } from './report.js';
+import { simulate, success } from './run.js';
+import { batchIntoBlip, outage, randomFailures, steadyThroughBlip } from './scenarios.js';
+import { ours, plain } from './subjects.js';
+
+const RATES = [10, 100, 1000, 10_000];
+const BLIPS_MS = [20, 50, 150, 250, 350, 500];
+const RATE_HEADS = RATES.map((rate) => `${rate.toLocaleString('en')} calls/s`);
+
+/** Our share of successes, with plain retry's in brackets, over `least` calls or 100 seeds. */
+async function compare(scenario, least, counts = () => true) {
+  const shares = [];
+  for (const subject of [ours, plain]) {
+    let calls = [];
+    for (let seed = 1; seed <= 100 && calls.length < least; seed++) {
+      calls = calls.concat((await simulate(scenario, subject, seed)).calls.filter(counts));
+    }
+    shares.push(percent(success(calls)));
+  }
+  return `${shares[0]} (${shares[1]})`;
+}
+
+async function grid(rows, columns, label, cell) {
+  const table = [];
+  for (const row of rows) {
+    table.push([label(row)]);
+    for (const column of columns) table.at(-1).push(await cell(row, column));
+  }
+  return table;
+}
+
+async function outageCell(seconds, rate) {
+  const { calls, requestTimes, load } = await simulate(outage(rate, seconds), ours, 1);
+  const retries = requestTimes.length - calls.length;
+  const floor = 220 + (5 * requestTimes.at(-1)) / 1000;
+  check(retries <= floor, `at most ${floor} retries in an outage at ${rate} calls/s`);
+  return `${times(load)}, ${retries} retries`;
+}
+
+export async function sweep() {
+  const inMs = (ms) => `${ms} ms`;
+  printTable(
+    'Load in an outage',
+    ['Down for', ...RATE_HEADS],
+    await grid([30], RATES, (seconds) => `${seconds} s`, outageCell),
+  );
+  printTable(
+    'Calls that succeed when requests fail at random (plain retry in brackets)',
+    ['Failing', ...RATE_HEADS],
+    await grid(
+      [1, 10, 30, 35, 40, 50],
+      RATES,
+      (failing) => `${failing}%`,
+      (failing, rate) => compare(randomFailures(failing, rate), 1),
+    ),
+  );
+  printTable(
+    'Calls begun in a blip that succeed, under steady traffic',
+    ['Blip', ...RATE_HEADS],
+    await grid(BLIPS_MS, RATES, inMs, (ms, rate) =>
+      compare(steadyThroughBlip(rate, ms), 1000, ({ start }) => start < ms),
+    ),
+  );
+  const batches = [
+    [1000, 5],
+    [1000, 50],
+    [1000, 100],
+    [10_000, 5],
+  ];
+  printTable(
+    'Calls that succeed, of a batch sent at once into a blip (size, round trip)',
+    ['Blip', ...batches.map(([size, trip]) => `${size.toLocaleString('en')}, ${inMs(trip)}`)],
+    await grid(BLIPS_MS, batches, inMs, (ms, [size, trip]) =>
+      compare(batchIntoBlip(size, ms, trip), 5000),
+    ),
+  );
+}
