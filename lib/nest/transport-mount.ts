@@ -1,0 +1,124 @@
+import type { OnApplicationShutdown, Provider } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { field } from '../classify/field.js';
+import type { Runtime } from '../engine/runtime.js';
+import { shared } from '../engine/shared.js';
+import { settingsOf } from '../propagation/options.js';
+import { Patch } from '../propagation/outgoing/patch.js';
+import { watchGrpcCalls } from '../propagation/rpc/grpc-client.js';
+import { answerOwnErrors, watchGrpcServer } from '../propagation/rpc/grpc-server.js';
+import { watchEmit, watchSend, type Dispatch } from '../propagation/rpc/message-client.js';
+import { watchMessageServer, type MessageServer } from '../propagation/rpc/message-server.js';
+import type { Binding } from './binding.js';
+import { APP_BINDING } from './tokens.js';
+
+// Nest's own hooks would not do. A client or a server holds only one, which the user may want; older
+// versions have none; and a hybrid app's microservices do not get its global interceptors.
+
+type Microservices = typeof import('@nestjs/microservices');
+
+interface Microservice {
+  container: { getModules(): ModulesContainer };
+  serverInstance?: MessageServer;
+  /** Its name in Nest 10. */
+  server?: MessageServer;
+}
+
+const transports = shared('transports', () => ({
+  apps: new Map<ModulesContainer, Runtime>(),
+  patches: [] as { undo(): void }[],
+}));
+
+/** Carries the flag and the deadline over gRPC and Nest's transports, where those are installed. */
+class TransportMount implements OnApplicationShutdown {
+  constructor(private readonly modules: ModulesContainer) {}
+
+  onApplicationShutdown(): void {
+    if (transports.apps.delete(this.modules) && transports.apps.size === 0) restore();
+  }
+}
+
+export const transportMount: Provider = {
+  provide: TransportMount,
+  inject: [APP_BINDING, ModulesContainer],
+  async useFactory({ runtime }: Binding, modules: ModulesContainer): Promise<TransportMount> {
+    const [nest, grpc] = [await loadMicroservices(), await loadGrpcCalls()];
+    transports.apps.set(modules, runtime);
+    restore();
+    if (nest) patchServers(nest);
+    if ([...transports.apps.values()].some((app) => settingsOf(app).instrument)) {
+      if (nest) patchClients(nest);
+      patch(grpc, 'getInterceptingCall', watchGrpcCalls);
+    }
+    return new TransportMount(modules);
+  },
+};
+
+function patchServers(nest: Microservices): void {
+  const watchServer = (registerListeners: (this: Microservice) => void) =>
+    function (this: Microservice): void {
+      registerListeners.call(this);
+      const runtime = transports.apps.get(this.container.getModules());
+      const server = this.serverInstance ?? this.server;
+      // A custom strategy need not extend Nest's Server.
+      if (!runtime || !(server instanceof nest.Server)) return;
+      if (server instanceof nest.ServerGrpc) watchGrpcServer(server, runtime);
+      else watchMessageServer(server, runtime);
+    };
+  patch(nest.NestMicroservice.prototype, 'registerListeners', watchServer);
+  patch(nest.BaseRpcExceptionFilter.prototype, 'catch', answerOwnErrors);
+  patch(nest.GrpcExceptionFilter?.prototype, 'catch', answerOwnErrors);
+}
+
+function patchClients({ ClientProxy, ClientKafka, ClientTCP }: Microservices): void {
+  const peersOf = (client: object): string[] => {
+    if (!(client instanceof ClientTCP)) return [];
+    const { host, port } = client as unknown as { host: string; port: number };
+    return [host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`];
+  };
+  patch(ClientProxy.prototype, 'send', (send: Dispatch) => watchSend(send, peersOf));
+  patch(ClientProxy.prototype, 'emit', watchEmit);
+  patch(ClientKafka.prototype, 'emitBatch', watchEmit);
+}
+
+/** Wraps a function, if the installed version has it. */
+function patch<F extends (...args: never[]) => unknown>(
+  holder: object | undefined,
+  name: string,
+  watch: (original: F) => F,
+): void {
+  if (!holder || typeof field(holder, name) !== 'function') return;
+  const replace = (original: F, applied: Patch<F>): F => {
+    const watched = watch(original);
+    return function (this: unknown, ...args) {
+      return Reflect.apply(applied.active ? watched : original, this, args);
+    } as F;
+  };
+  transports.patches.push(new Patch(holder, name, replace));
+}
+
+function restore(): void {
+  for (const applied of transports.patches.splice(0)) applied.undo();
+}
+
+// Bundlers take an import inside `try` to be optional. A package that is installed but broken is
+// reported by whoever really needs it.
+
+async function loadMicroservices(): Promise<Microservices | undefined> {
+  try {
+    return await import('@nestjs/microservices');
+  } catch {
+    return undefined;
+  }
+}
+
+/** The exports of one small file of grpc-js, which does not load the rest. */
+async function loadGrpcCalls(): Promise<object | undefined> {
+  try {
+    const loaded: { default?: object } =
+      await import('@grpc/grpc-js/build/src/client-interceptors.js');
+    return loaded.default ?? loaded;
+  } catch {
+    return undefined;
+  }
+}

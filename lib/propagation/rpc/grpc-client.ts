@@ -1,0 +1,169 @@
+import { field, textField } from '../../classify/field.js';
+import { headerValues } from '../../classify/headers.js';
+import { readResponseSignals } from '../../classify/response-signals.js';
+import { grpcProgress, grpcStatusOf } from '../../classify/rpc.js';
+import { binding, storage, type Abortion, type Scope } from '../../engine/scope.js';
+import { now } from '../../time/clock.js';
+import { harmlessly } from '../outgoing/patch.js';
+import { GrpcCode, type GrpcMetadata } from './grpc-protocol.js';
+import { OutgoingRpc, sender } from './outgoing-rpc.js';
+
+// Every client of grpc-js, Nest's among them, makes its calls through one function. We come in below
+// the user's interceptors, and so see the metadata and the deadline that are really sent.
+
+interface Status {
+  code: number;
+  details: string;
+  metadata: GrpcMetadata;
+}
+
+interface Listener {
+  onReceiveMetadata(metadata: GrpcMetadata): void;
+  onReceiveMessage(message: unknown): void;
+  onReceiveStatus(status: Status): void;
+}
+
+interface Call {
+  start(metadata: GrpcMetadata, listener: Listener): void;
+  cancelWithStatus(code: number, details: string): void;
+  /** Null until the name has been resolved. */
+  configReceivedTime?: number | null;
+  child?: { getDeadlineInfo?(): string[] } | null;
+}
+
+interface Channel {
+  getTarget(): string;
+  createCall(path: string, deadline: Date | number, ...rest: unknown[]): Call;
+}
+
+interface MethodDefinition {
+  requestStream: boolean;
+  responseStream: boolean;
+}
+
+export type GetInterceptingCall = (
+  interceptors: unknown,
+  method: MethodDefinition,
+  options: unknown,
+  channel: Pick<Channel, 'createCall'>,
+) => unknown;
+
+/** grpc-js keeps its deadline on the wall clock, in whole milliseconds. */
+const CLOCK_TOLERANCE_MS = 5;
+
+export function watchGrpcCalls(original: GetInterceptingCall): GetInterceptingCall {
+  return (interceptors, method, options, channel) => {
+    const origin = sender();
+    if (!origin) return original(interceptors, method, options, channel);
+    return original(interceptors, method, options, {
+      createCall: (...args) => new GrpcCall(origin, method).create(channel as Channel, ...args),
+    });
+  };
+}
+
+class GrpcCall extends OutgoingRpc {
+  private call!: Call;
+  private cancelCall!: Call['cancelWithStatus'];
+  private cancelled = false;
+
+  constructor(
+    origin: Scope,
+    private readonly method: MethodDefinition,
+  ) {
+    super(origin);
+  }
+
+  create(channel: Channel, path: string, ownDeadline: Date | number, ...rest: unknown[]): Call {
+    const headers = this.headersFor(() => hostsOf(channel));
+    // A native deadline would also end a stream that has begun to answer, which ours do not.
+    const limitMs =
+      headers && !this.method.responseStream ? binding(this.origin)!.deadline - now() : Infinity;
+    const limit = Date.now() + Math.floor(limitMs);
+    const deadline = limit < Number(ownDeadline) ? limit : ownDeadline;
+
+    const call = (this.call = channel.createCall(path, deadline, ...rest));
+    const start = call.start.bind(call);
+    this.cancelCall = call.cancelWithStatus.bind(call);
+    // The call's own deadline comes this way too, and is a failure like any other.
+    call.cancelWithStatus = (code, details) =>
+      code === GrpcCode.DEADLINE_EXCEEDED
+        ? this.cancelCall(code, details)
+        : this.stop(code, details);
+    call.start = (metadata, listener) => {
+      const abortion = this.join();
+      if (abortion) this.abort(abortion);
+      else this.sent(headerValues(metadata, 'idempotency-key')[0]);
+      // The channel's sockets and timers serve other callers too, and must not keep this scope.
+      storage.run(undefined, start, withHeaders(metadata, headers), this.follow(listener));
+    };
+    return call;
+  }
+
+  abort({ cause }: Abortion): void {
+    this.cutOff();
+    if (cause === 'deadline') this.stop(GrpcCode.DEADLINE_EXCEEDED, 'Deadline exceeded');
+    else this.stop(GrpcCode.CANCELLED, 'Cancelled on client');
+  }
+
+  private stop(code: number, details: string): void {
+    if (!this.cancelled && harmlessly(() => awaitsConnection(this.call))) this.neverSent();
+    this.cancelled = true;
+    this.leave();
+    this.cancelCall(code, details);
+  }
+
+  private follow(listener: Listener): Listener {
+    const { origin, method } = this;
+    return {
+      onReceiveMetadata: (metadata) =>
+        storage.run(origin, () => listener.onReceiveMetadata(metadata)),
+      onReceiveMessage: (message) => {
+        // In a two-way stream, a message does not answer all that was sent.
+        if (method.responseStream && !method.requestStream && !this.cancelled) this.answered();
+        storage.run(origin, () => listener.onReceiveMessage(message));
+      },
+      onReceiveStatus: (status) => {
+        this.settle(status);
+        storage.run(origin, () => listener.onReceiveStatus(status));
+      },
+    };
+  }
+
+  private settle(status: Status): void {
+    // Whichever of the two timers is first, the caller gets the same error.
+    const limit = status.code === GrpcCode.DEADLINE_EXCEEDED ? this.host?.limiting : undefined;
+    if (limit && limit.dueAt - now() < CLOCK_TOLERANCE_MS) limit.ring();
+    this.leave();
+
+    const progress = grpcProgress(status, grpcStatusOf(status) ?? '');
+    if (progress === 'unsent') return this.failedWithoutReply(true);
+    if (this.cancelled) return;
+    if (status.code === GrpcCode.OK) this.answered();
+    else if (progress === 'unanswered') this.failedWithoutReply(false);
+    else this.answeredWithError(readResponseSignals(undefined, status.metadata));
+  }
+}
+
+/** A copy, since users share one Metadata between calls. */
+function withHeaders(metadata: GrpcMetadata, headers?: Record<string, string>): GrpcMetadata {
+  if (!headers) return metadata;
+  const copy = metadata.clone();
+  for (const name in headers) copy.set(name, headers[name]);
+  return copy;
+}
+
+/** The hosts of `dns:orders:5000`, `dns:///orders` or `ipv4:10.0.0.1:80,10.0.0.2:80`. */
+function hostsOf(channel: Channel): string[] {
+  // Behind an HTTP proxy, the channel's target is the proxy.
+  const options = field(field(channel, 'internalChannel'), 'options');
+  const target = textField(options, 'grpc.http_connect_target') || channel.getTarget();
+  if (target.startsWith('unix:')) return ['localhost'];
+  return target.replace(/^[^:]+:(?:\/\/[^/]*\/)?/, '').split(',');
+}
+
+/** The channel's state would prove nothing: it also reconnects while old calls are in flight. */
+function awaitsConnection({ configReceivedTime, child }: Call): boolean {
+  if (configReceivedTime === null) return true;
+  const progress = child?.getDeadlineInfo?.().join() ?? '';
+  return progress.includes('Waiting for LB pick') && !progress.includes('previous attempts');
+}

@@ -1,0 +1,9 @@
+export const GrpcCode = { OK: 0, CANCELLED: 1, DEADLINE_EXCEEDED: 4, UNAVAILABLE: 14 } as const;
+
+export const PUSHBACK_HEADER = 'grpc-retry-pushback-ms';
+
+/** What we use of the Metadata of grpc-js. */
+export interface GrpcMetadata {
+  set(name: string, value: string): void;
+  clone(): GrpcMetadata;
+}

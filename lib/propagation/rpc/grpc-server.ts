@@ -1,0 +1,99 @@
+import { throwError } from 'rxjs';
+import { field, isObject } from '../../classify/field.js';
+import { FLAG_HEADER } from '../../classify/headers.js';
+import type { Runtime } from '../../engine/runtime.js';
+import { RefusalError, RetryError } from '../../errors/errors.js';
+import { GrpcCode, PUSHBACK_HEADER, type GrpcMetadata } from './grpc-protocol.js';
+import { inheritanceOf, scopeHandlers, type Server } from './incoming.js';
+import { MessageScope } from './message-scope.js';
+
+interface ServerCall {
+  metadata: GrpcMetadata;
+  getDeadline(): Date | number;
+  getPeer(): string;
+}
+
+type Callback = (error: unknown, value?: unknown, trailers?: unknown, flags?: number) => void;
+
+export type Catch = (this: unknown, exception: unknown, host: { getArgs(): unknown[] }) => unknown;
+
+export function watchGrpcServer(server: Server, runtime: Runtime): void {
+  scopeHandlers(server, (args) => {
+    const scope = new GrpcScope(runtime, callAmong(args)!);
+    // A @GrpcStreamCall handler answers by itself.
+    if (typeof args[1] === 'function') args[1] = scope.flagging(args[1] as Callback);
+    return scope;
+  });
+}
+
+/** Nest's own filters would hide our errors behind UNKNOWN. The user's filters come first. */
+export function answerOwnErrors(original: Catch): Catch {
+  return function (exception, host) {
+    const call = exception instanceof RetryError ? callAmong(host.getArgs()) : undefined;
+    if (!call) return original.call(this, exception, host);
+    const { status, message } = exception as RetryError;
+    const code = status === 504 ? GrpcCode.DEADLINE_EXCEEDED : GrpcCode.UNAVAILABLE;
+    const metadata = copyOfTrailers(call, undefined);
+    if (exception instanceof RefusalError) pushBack(metadata, exception.retryAfterMs);
+    return throwError(() => ({ code, message, metadata }));
+  };
+}
+
+class GrpcScope extends MessageScope {
+  constructor(
+    runtime: Runtime,
+    private readonly call: ServerCall,
+  ) {
+    const nativeMs = Math.max(0, Number(call.getDeadline()) - Date.now());
+    super(
+      runtime,
+      inheritanceOf(runtime, call.metadata, () => addressOf(call.getPeer()), nativeMs),
+    );
+  }
+
+  flagging(callback: Callback): Callback {
+    return (error, value, trailers, flags) => {
+      const flagged = error && this.forbidsRetry;
+      const sent = flagged ? this.flaggedTrailers(trailers ?? field(error, 'metadata')) : trailers;
+      callback(error, value, sent, flags);
+    };
+  }
+
+  /** A copy with what grpc-js reads of an error, since the user's own may be frozen or shared. */
+  protected override toReply(error: unknown): unknown {
+    if (!this.forbidsRetry) return error;
+    return {
+      code: field(error, 'code'),
+      details: field(error, 'details'),
+      message: isObject(error) ? (field(error, 'message') ?? 'Unknown Error') : String(error),
+      metadata: this.flaggedTrailers(field(error, 'metadata')),
+    };
+  }
+
+  private flaggedTrailers(own: unknown): GrpcMetadata {
+    const trailers = copyOfTrailers(this.call, own);
+    trailers.set(FLAG_HEADER, 'true');
+    pushBack(trailers, this.retryAfterMs);
+    return trailers;
+  }
+}
+
+/** The call is a handler's third argument, or its first if the handler takes the raw stream. */
+function callAmong(args: unknown[]): ServerCall | undefined {
+  const call = args[2] ?? args[0];
+  return typeof field(call, 'getDeadline') === 'function' ? (call as ServerCall) : undefined;
+}
+
+function copyOfTrailers(call: ServerCall, own: unknown): GrpcMetadata {
+  if (typeof field(own, 'clone') === 'function') return (own as GrpcMetadata).clone();
+  return new (call.metadata.constructor as new () => GrpcMetadata)();
+}
+
+function pushBack(trailers: GrpcMetadata, waitMs: number | undefined): void {
+  if (waitMs !== undefined) trailers.set(PUSHBACK_HEADER, String(Math.ceil(waitMs)));
+}
+
+/** grpc-js writes `::1:5000` without brackets, and `unknown` for a Unix socket. */
+function addressOf(peer: string): string | undefined {
+  return peer === 'unknown' ? undefined : peer.replace(/:\d+$/, '');
+}

@@ -1,0 +1,44 @@
+import type { Inheritance } from '../../engine/request-scope.js';
+import type { Runtime } from '../../engine/runtime.js';
+import { settingsOf } from '../options.js';
+import { harmlessly } from '../outgoing/patch.js';
+import { NO_TERMS, readInheritance } from '../request-headers.js';
+import { accepts } from '../trust.js';
+import type { MessageScope } from './message-scope.js';
+
+export type Handler = ((...args: unknown[]) => unknown) & { isEventHandler?: boolean };
+
+export interface Server {
+  getHandlers(): Map<string, Handler>;
+}
+
+/** Gives each run of the server's handlers the scope that `open` makes for it. */
+export function scopeHandlers(
+  server: Server,
+  open: (args: unknown[], handler: Handler) => MessageScope,
+): void {
+  const handlers = server.getHandlers();
+  for (const [pattern, handler] of handlers) {
+    // A proxy, since Nest keeps a handler's options and its siblings as properties of it.
+    const apply = (_: Handler, self: unknown, args: unknown[]): unknown => {
+      const run = (): unknown => handler.apply(self, args);
+      const scope = harmlessly(() => open(args, handler));
+      return scope ? scope.handle(run) : run();
+    };
+    handlers.set(pattern, new Proxy(handler, { apply }));
+  }
+}
+
+/** What a request inherits. `nativeMs` is the time that the transport's own deadline leaves. */
+export function inheritanceOf(
+  runtime: Runtime,
+  metadata: unknown,
+  peer: () => string | undefined,
+  nativeMs: number = Infinity,
+): Inheritance {
+  const settings = settingsOf(runtime);
+  const { held, callerMs: statedMs } = readInheritance(metadata);
+  const callerMs = Math.min(statedMs, nativeMs);
+  const counts = (held || callerMs < Infinity) && accepts(settings, peer(), metadata);
+  return { ...(counts ? { held, callerMs } : NO_TERMS), serviceMs: settings.deadline };
+}

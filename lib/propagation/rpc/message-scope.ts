@@ -1,0 +1,59 @@
+import { nextTick } from 'node:process';
+import { isObservable, Observable } from 'rxjs';
+import { RequestScope } from '../../engine/request-scope.js';
+import { storage } from '../../engine/scope.js';
+
+/** An incoming RPC, message or event, from before its guards until its first answer. */
+export class MessageScope extends RequestScope {
+  private callerLeft = false;
+
+  /** Runs Nest's handler: guards, interceptors, pipes, the method and exception filters. */
+  async handle(handler: () => unknown): Promise<unknown> {
+    let result: unknown;
+    try {
+      result = await storage.run(this, handler);
+      return isObservable(result) ? this.follow(result) : result;
+    } finally {
+      if (!isObservable(result)) this.end();
+    }
+  }
+
+  override expire(): void {
+    super.expire();
+    if (this.callerLeft) this.end();
+  }
+
+  /** The error as the transport is to send it. */
+  protected toReply(error: unknown): unknown {
+    return error;
+  }
+
+  /** Errors, and all results once there is an interceptor, come as an Observable that is yet to run. */
+  private follow(source: Observable<unknown>): Observable<unknown> {
+    let subscribed = false;
+    // Nest does not subscribe if the caller has gone.
+    nextTick(() => subscribed || this.end());
+    return new Observable((subscriber) => {
+      subscribed = true;
+      const answer = (notify: () => void): void => {
+        if (!this.ended) this.end();
+        storage.run(this, notify);
+      };
+      subscriber.add(() => this.abandon());
+      return storage.run(this, () =>
+        source.subscribe({
+          next: (value) => answer(() => subscriber.next(value)),
+          error: (error) => answer(() => subscriber.error(this.toReply(error))),
+          complete: () => answer(() => subscriber.complete()),
+        }),
+      );
+    });
+  }
+
+  /** The method may still be running, and nothing will tell when it ends. Its deadline still holds. */
+  private abandon(): void {
+    if (this.ended) return;
+    this.callerLeft = true;
+    if (!this.abortable || this.abortion) this.end();
+  }
+}

@@ -1,0 +1,47 @@
+import { field, textField } from '../../classify/field.js';
+import type { Inheritance } from '../../engine/request-scope.js';
+import type { Runtime } from '../../engine/runtime.js';
+import { storage } from '../../engine/scope.js';
+import { inheritanceOf, scopeHandlers, type Server } from './incoming.js';
+import { MessageScope } from './message-scope.js';
+import { addFlag, type Reply } from './reply-flag.js';
+
+export interface MessageServer extends Server {
+  send(results: unknown, respond: (reply: Reply) => unknown): unknown;
+}
+
+/** Nobody waits for an event, and nobody but its consumer can retry it. */
+const UNBOUND: Inheritance = { held: false, callerMs: Infinity, serviceMs: Infinity };
+
+/** Serves every transport but gRPC, custom ones too. */
+export function watchMessageServer(server: MessageServer, runtime: Runtime): void {
+  scopeHandlers(server, ([, context], { isEventHandler }) => {
+    if (isEventHandler) return new MessageScope(runtime, UNBOUND);
+    const metadata = ask(context, 'getMetadata');
+    return new MessageScope(
+      runtime,
+      inheritanceOf(runtime, metadata, () => peerOf(context)),
+    );
+  });
+
+  const send = server.send.bind(server);
+  server.send = (results, respond) =>
+    send(results, (reply) => {
+      // A scope hands its results on in its own context.
+      const scope = storage.getStore();
+      if (reply.err && scope instanceof MessageScope && scope.forbidsRetry) addFlag(reply);
+      return respond(reply);
+    });
+}
+
+/** Only TCP has a peer. */
+function peerOf(context: unknown): string | undefined {
+  const socket = field(ask(context, 'getSocketRef'), 'netSocket');
+  return textField(socket, 'remoteAddress') || undefined;
+}
+
+/** What a context says, if its transport and its version of Nest have the method. */
+function ask(context: unknown, name: string): unknown {
+  const method = field(context, name);
+  return typeof method === 'function' ? method.call(context) : undefined;
+}

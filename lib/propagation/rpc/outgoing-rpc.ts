@@ -1,0 +1,82 @@
+import type { ResponseSignals } from '../../classify/response-signals.js';
+import { binding, Dependent, storage, type Abortion, type Scope } from '../../engine/scope.js';
+import { beginWrite, NO_REPLY, type Write } from '../../engine/writes.js';
+import { settingsOf } from '../options.js';
+import { harmlessly } from '../outgoing/patch.js';
+import { outgoingHeaders } from '../request-headers.js';
+import { sendsTo } from '../trust.js';
+
+/** The scope on whose behalf the running code sends, unless its app leaves clients alone. */
+export function sender(): Scope | undefined {
+  const scope = storage.getStore();
+  return scope && settingsOf(scope.runtime).instrument ? scope : undefined;
+}
+
+/** An RPC does not say whether it writes, so it counts as a write for as long as it has no answer. */
+export abstract class OutgoingRpc extends Dependent {
+  private write: Write | undefined = undefined;
+  private key: string | undefined = undefined;
+  private wasSent = false;
+
+  constructor(protected readonly origin: Scope) {
+    super();
+  }
+
+  /** Puts the RPC under its scope, and tells whether that has already been aborted. */
+  protected join(): Abortion | undefined {
+    const scope = binding(this.origin);
+    if (scope?.abortable && !scope.abortion) scope.attach(this);
+    return scope?.abortion;
+  }
+
+  protected leave(): void {
+    this.host?.detach(this);
+  }
+
+  /** The flag and the deadline, if there are any and all of the hosts may have them. */
+  protected headersFor(hosts: () => string[]): Record<string, string> | undefined {
+    const scope = binding(this.origin);
+    if (!scope || (!scope.sendsFlag && scope.deadline === Infinity)) return undefined;
+    const settings = settingsOf(scope.runtime);
+    const trusted = harmlessly(hosts)?.every((host) => sendsTo(settings, host));
+    return trusted ? outgoingHeaders(scope) : undefined;
+  }
+
+  protected sent(idempotencyKey?: string): void {
+    this.wasSent = true;
+    this.key = idempotencyKey;
+    this.write = beginWrite(this.origin, idempotencyKey);
+  }
+
+  protected answered(): void {
+    this.write?.retract();
+    this.write = undefined;
+  }
+
+  protected answeredWithError(reply: ResponseSignals): void {
+    if (reply.flagged) {
+      // The flag may stand for a write, and is all that keeps that from being repeated.
+      this.write ??= beginWrite(this.origin, this.key);
+      this.write.leaveToFlag();
+    } else {
+      this.answered();
+    }
+    binding(this.origin)?.observe(reply);
+  }
+
+  protected neverSent(): void {
+    this.wasSent = false;
+    this.answered();
+  }
+
+  /** The outcome will never be known, even if a stream had begun to answer. */
+  protected cutOff(): void {
+    if (this.wasSent) this.write ??= beginWrite(this.origin, this.key);
+  }
+
+  protected failedWithoutReply(unsent: boolean): void {
+    if (unsent) this.neverSent();
+    else this.cutOff();
+    binding(this.origin)?.observe(NO_REPLY);
+  }
+}
