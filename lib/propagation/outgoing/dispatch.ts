@@ -1,0 +1,191 @@
+import type { Scope } from '../../engine/scope.js';
+import { Exchange, refusalIn, sendingScope } from './exchange.js';
+import { headersFor, withOwnHeaders } from './own-headers.js';
+import { harmlessly } from './patch.js';
+import { UnseenFetch } from './unseen-fetch.js';
+
+// fetch hands each request, and each redirect that it follows, to an undici dispatcher. Standing
+// there shows every hop and whether it connected, and changes nothing that the caller can see.
+
+export interface Dispatcher {
+  dispatch(options: DispatchOptions, handler: Handler): boolean;
+}
+
+interface DispatchOptions {
+  origin?: string | URL;
+  path: string;
+  method: string;
+  headers?: unknown;
+  upgrade?: unknown;
+  maxRedirections?: number;
+}
+
+/** Its methods are those of `CallbackHop`, or from undici 7 on those of `ControllerHop`. */
+type Handler = Record<string, ((...args: unknown[]) => unknown) | undefined>;
+
+/** How many requests have been dispatched in a scope, by which fetch can tell that its own was. */
+export let dispatched = 0;
+
+/** The same dispatcher, with its requests tied to their scopes for as long as `isLive`. */
+export function tap(dispatcher: Dispatcher, isLive: () => boolean): Dispatcher {
+  const dispatch = (options: DispatchOptions, handler: Handler): boolean => {
+    const scope = sendingScope();
+    const exchange = scope && isLive() && harmlessly(() => begin(scope, options, handler));
+    if (!exchange) return dispatcher.dispatch(options, handler);
+    return exchange.send(dispatcher, options);
+  };
+  return new Proxy(dispatcher, {
+    get(target, key): unknown {
+      if (key === 'dispatch') return dispatch;
+      // Methods need the real object for its private fields.
+      const value: unknown = Reflect.get(target, key);
+      return typeof value === 'function' && key !== 'constructor' ? value.bind(target) : value;
+    },
+  });
+}
+
+function begin(scope: Scope, options: DispatchOptions, handler: Handler): Hop | undefined {
+  if (options.upgrade || options.method === 'CONNECT') return undefined;
+  dispatched++;
+  UnseenFetch.claim(scope, options.method, options.origin);
+  return new (handler.onRequestStart ? ControllerHop : CallbackHop)(scope, handler);
+}
+
+abstract class Hop extends Exchange {
+  /** More than one if the dispatcher itself follows redirects or retries. */
+  private starts = 0;
+  private stop: ((reason: unknown) => void) | undefined = undefined;
+  /** Set once the handler has been told of an abort of which the dispatcher knows nothing yet. */
+  private severed: { reason: unknown } | undefined = undefined;
+
+  constructor(
+    scope: Scope,
+    protected readonly handler: Handler,
+  ) {
+    super(scope);
+  }
+
+  protected get sent(): boolean {
+    return this.starts > 0;
+  }
+
+  protected abstract report(error: unknown, controller?: unknown): void;
+
+  send(dispatcher: Dispatcher, options: DispatchOptions): boolean {
+    const refusal = refusalIn(this.scope);
+    if (refusal) {
+      this.abort(refusal);
+      return true;
+    }
+    const stamped = harmlessly(() => this.stamp(options)) ?? options;
+    this.describe(options.method, stamped.headers);
+    this.open();
+    return dispatcher.dispatch(stamped, this as unknown as Handler);
+  }
+
+  private stamp(options: DispatchOptions): DispatchOptions {
+    // A dispatcher that may follow redirects by itself would take the headers anywhere.
+    const target = `${String(options.origin).replace(/\/$/, '')}${options.path}`;
+    const own = options.maxRedirections === 0 ? headersFor(this.scope, target) : undefined;
+    const headers = withOwnHeaders(options.headers, own);
+    return headers === options.headers ? options : { ...options, headers };
+  }
+
+  protected sever(reason: unknown): void {
+    if (this.stop) return this.stop(reason);
+    // A request that waits for its connection can be stopped only once it has one.
+    this.severed = { reason };
+    this.report(reason);
+  }
+
+  /** The request has a connection, and is written next. False if it is not to be. */
+  protected started(stop: (reason: unknown) => void): boolean {
+    if (this.severed) {
+      stop(this.severed.reason);
+      return false;
+    }
+    this.starts++;
+    this.stop = stop;
+    return true;
+  }
+
+  protected answered(status: number, headers: unknown): void {
+    if (status >= 200) harmlessly(() => this.respond(status, headers, this.starts <= 1));
+  }
+
+  protected failed(error: unknown, controller?: unknown): void {
+    if (this.severed) return;
+    this.fail(error);
+    this.report(error, controller);
+  }
+
+  onResponseStarted(): unknown {
+    return this.handler.onResponseStarted?.();
+  }
+
+  onBodySent(...args: unknown[]): unknown {
+    return this.handler.onBodySent?.(...args);
+  }
+
+  onRequestSent(): unknown {
+    return this.handler.onRequestSent?.();
+  }
+}
+
+class CallbackHop extends Hop {
+  onConnect(abort: (reason: unknown) => void, context: unknown): void {
+    if (this.started(abort)) this.handler.onConnect?.(abort, context);
+  }
+
+  onHeaders(status: number, headers: unknown, resume: unknown, statusText: unknown): unknown {
+    this.answered(status, headers);
+    return this.handler.onHeaders?.(status, headers, resume, statusText);
+  }
+
+  onData(chunk: unknown): unknown {
+    return this.handler.onData?.(chunk);
+  }
+
+  onComplete(trailers: unknown): void {
+    this.close();
+    this.handler.onComplete?.(trailers);
+  }
+
+  onError(error: unknown): void {
+    this.failed(error);
+  }
+
+  protected report(error: unknown): void {
+    this.handler.onError?.(error);
+  }
+}
+
+class ControllerHop extends Hop {
+  onRequestStart(controller: { abort(reason: unknown): void }, context: unknown): void {
+    if (this.started((reason) => controller.abort(reason))) {
+      this.handler.onRequestStart?.(controller, context);
+    }
+  }
+
+  onResponseStart(controller: unknown, status: number, headers: unknown, text: unknown): unknown {
+    this.answered(status, headers);
+    return this.handler.onResponseStart?.(controller, status, headers, text);
+  }
+
+  onResponseData(controller: unknown, chunk: unknown): unknown {
+    return this.handler.onResponseData?.(controller, chunk);
+  }
+
+  onResponseEnd(controller: unknown, trailers: unknown): void {
+    this.close();
+    this.handler.onResponseEnd?.(controller, trailers);
+  }
+
+  onResponseError(controller: unknown, error: unknown): void {
+    this.failed(error, controller);
+  }
+
+  protected report(error: unknown, controller?: unknown): void {
+    this.handler.onResponseError?.(controller, error);
+  }
+}

@@ -1,0 +1,44 @@
+import type { Runtime } from '../../engine/runtime.js';
+import { shared } from '../../engine/shared.js';
+import { settingsOf } from '../options.js';
+import { patchFetch } from './fetch.js';
+import { GlobalDispatchers } from './global-dispatchers.js';
+import { patchNodeHttp } from './node-http.js';
+import type { Patch } from './patch.js';
+
+class Instrumentation {
+  private readonly dispatchers = new GlobalDispatchers();
+  private readonly nodeHttp = patchNodeHttp();
+  private fetch: Patch<typeof fetch> | undefined = undefined;
+
+  /** Catches up with whoever has replaced fetch or its dispatcher. */
+  refresh(): void {
+    this.dispatchers.refresh();
+    if (this.fetch?.outermost || typeof globalThis.fetch !== 'function') return;
+    this.fetch?.undo();
+    this.fetch = patchFetch(this.dispatchers);
+  }
+
+  undo(): void {
+    for (const patch of [this.fetch, this.dispatchers, ...this.nodeHttp]) patch?.undo();
+  }
+}
+
+const clients = shared('http-clients', () => ({
+  users: new Set<Runtime>(),
+  instrumentation: undefined as Instrumentation | undefined,
+}));
+
+/** Instruments fetch and node:http until every runtime that asked has released them. */
+export function instrumentClients(runtime: Runtime): void {
+  if (!settingsOf(runtime).instrument) return;
+  clients.users.add(runtime);
+  (clients.instrumentation ??= new Instrumentation()).refresh();
+}
+
+export function releaseClients(runtime: Runtime): void {
+  clients.users.delete(runtime);
+  if (clients.users.size > 0) return;
+  clients.instrumentation?.undo();
+  clients.instrumentation = undefined;
+}

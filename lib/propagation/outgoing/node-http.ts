@@ -1,0 +1,144 @@
+import http, { type ClientRequest, type IncomingMessage, type RequestOptions } from 'node:http';
+import { Socket } from 'node:net';
+import { TLSSocket } from 'node:tls';
+import { textField } from '../../classify/field.js';
+import { neverConnected } from '../../classify/unsent.js';
+import type { Scope } from '../../engine/scope.js';
+import { shared } from '../../engine/shared.js';
+import { Exchange, refusalIn, sendingScope } from './exchange.js';
+import { headersFor, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
+import { harmlessly, Patch } from './patch.js';
+
+// The hooks are on prototypes, beneath `http.request`. So they also see a function that was imported
+// by name or kept earlier, and never meet the wrappers that tracers and mocks put around it.
+
+type AddRequest = (this: http.Agent, request: ClientRequest, ...rest: unknown[]) => void;
+type StoreHeader = (this: ClientRequest, firstLine: string, headers: unknown) => void;
+
+/** Null for a request that was made outside any scope, wherever it is finished. */
+const exchanges = shared('http-exchanges', () => new WeakMap<ClientRequest, NodeExchange | null>());
+
+export function patchNodeHttp(): Patch<unknown>[] {
+  // The constructor calls this, so it runs in the context of whoever makes the request.
+  const creation = new Patch<AddRequest>(
+    http.Agent.prototype,
+    'addRequest',
+    (addRequest, patch) =>
+      function (request, ...rest) {
+        if (patch.active) harmlessly(() => exchangeOf(request)?.aim(rest[0] as RequestOptions));
+        addRequest.call(this, request, ...rest);
+      },
+  );
+  // Every way of giving headers ends here, where they become text.
+  const flush = new Patch<StoreHeader>(
+    http.ClientRequest.prototype,
+    '_storeHeader',
+    (storeHeader, patch) =>
+      function (firstLine, headers) {
+        const stamped = patch.active ? harmlessly(() => exchangeOf(this)?.stamp(headers)) : headers;
+        storeHeader.call(this, firstLine, stamped ?? headers);
+      },
+  );
+  return [creation, flush] as Patch<unknown>[];
+}
+
+function exchangeOf(request: ClientRequest): NodeExchange | null {
+  let exchange = exchanges.get(request);
+  if (exchange !== undefined) return exchange;
+  const scope = sendingScope();
+  exchanges.set(request, (exchange = scope ? new NodeExchange(scope, request) : null));
+  exchange?.start();
+  return exchange;
+}
+
+class NodeExchange extends Exchange {
+  protected sent = false;
+  /** The socket is a mock's or a tunnel's, and does not show when it connects. */
+  private opaque = false;
+  private port: RequestOptions['port'] = undefined;
+
+  constructor(
+    scope: Scope,
+    private readonly request: ClientRequest,
+  ) {
+    super(scope);
+  }
+
+  start(): void {
+    const { request } = this;
+    const refusal = refusalIn(this.scope);
+    if (refusal) return this.abort(refusal);
+    this.describe(request.method, this.keyHeader());
+    this.open();
+    if (request.socket) this.follow(request.socket);
+    // A listener would change what Node does with a response or an error that nobody listens for.
+    const emit = Reflect.get(request, 'emit') as (...args: unknown[]) => boolean;
+    request.emit = (...args: unknown[]): boolean => {
+      harmlessly(() => this.hear(args[0], args[1]));
+      return emit.apply(request, args);
+    };
+  }
+
+  aim(options: RequestOptions): void {
+    this.port = options.port;
+  }
+
+  /** `headers` is the list that the request was made with, or else Node's own table of them. */
+  stamp(headers: unknown): unknown {
+    const { request } = this;
+    if (request.destroyed) return headers;
+    const own = headersFor(this.scope, this.target());
+    if (headers === null || Array.isArray(headers)) {
+      this.describe(request.method, headers);
+      return withOwnHeaders(headers ?? [], own);
+    }
+    this.describe(request.method, this.keyHeader());
+    for (const name of OWN_HEADERS) {
+      if (own?.[name]) request.setHeader(name, own[name]);
+      else if (request.hasHeader(name)) request.removeHeader(name);
+    }
+    return headers;
+  }
+
+  protected sever(reason: unknown): void {
+    // Without a listener, the error of a request that nobody awaits would end the process.
+    this.request.on('error', () => {}).destroy(reason as Error);
+  }
+
+  private keyHeader(): object {
+    return { 'idempotency-key': this.request.getHeader('idempotency-key') };
+  }
+
+  private target(): string {
+    const { request } = this;
+    const { protocol, host, path } = request;
+    // A request to a forward proxy has the real URL for its path.
+    if (/^https?:\/\//i.test(path)) return path;
+    if (request.method === 'CONNECT') return path;
+    const port = this.port ?? /:(\d+)$/.exec(String(request.getHeader('host')))?.[1] ?? '';
+    return `${protocol}//${host.includes(':') ? `[${host}]` : host}:${port}${path[0] === '/' ? path : ''}`;
+  }
+
+  private hear(event: unknown, value: unknown): void {
+    if (event === 'socket') {
+      this.follow(value as Socket);
+    } else if (event === 'response') {
+      const response = value as IncomingMessage;
+      this.respond(response.statusCode!, response.rawHeaders, true);
+    } else if (event === 'error') {
+      // The cause of an abort may be the failure of some other request.
+      const aborted = textField(value, 'name') === 'AbortError';
+      if (this.opaque && !aborted && neverConnected(value)) this.sent = false;
+      this.fail(value);
+    } else if (event === 'close' || event === 'upgrade' || event === 'connect') {
+      this.close();
+    }
+  }
+
+  private follow(socket: Socket): void {
+    const secure = socket.constructor === TLSSocket;
+    this.opaque = !secure && socket.constructor !== Socket;
+    if (this.opaque || !socket.connecting) this.sent = true;
+    else socket.prependOnceListener(secure ? 'secureConnect' : 'connect', () => (this.sent = true));
+  }
+}

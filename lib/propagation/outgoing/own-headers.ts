@@ -1,0 +1,39 @@
+import { FLAG_HEADER } from '../../classify/headers.js';
+import { binding, type Scope } from '../../engine/scope.js';
+import { settingsOf } from '../options.js';
+import { DEADLINE_HEADER, outgoingHeaders } from '../request-headers.js';
+import { sendsTo } from '../trust.js';
+
+// A request carries what its scope says and nothing else. Copies of our headers that it already has
+// were forwarded from an incoming request, or left by a redirect: stale, or a stranger's.
+
+export const OWN_HEADERS = [FLAG_HEADER, DEADLINE_HEADER];
+
+/** Our headers for a request to `target`, or undefined if it gets none. */
+export function headersFor(sender: Scope, target: string): Record<string, string> | undefined {
+  const scope = binding(sender);
+  if (!scope) return undefined;
+  const headers = outgoingHeaders(scope);
+  const any = FLAG_HEADER in headers || DEADLINE_HEADER in headers;
+  return any && sendsTo(settingsOf(scope.runtime), target) ? headers : undefined;
+}
+
+/** `given` is an object, a list of pairs or a flat list. It is never changed. */
+export function withOwnHeaders(given: unknown, own: Record<string, string> | undefined): unknown {
+  const headers = given ?? {};
+  if (!(Symbol.iterator in (headers as object))) {
+    const copies = Object.keys(headers).filter(isOwn);
+    if (!own && copies.length === 0) return given;
+    const changed: Record<string, unknown> = { ...headers };
+    for (const name of copies) delete changed[name];
+    return Object.assign(changed, own);
+  }
+  const items = [...(headers as Iterable<unknown>)];
+  const flat = Array.isArray(items[0]) ? items.flat() : items;
+  const kept = flat.filter((_, at) => !isOwn(String(flat[at - (at % 2)])));
+  return [...kept, ...Object.entries(own ?? {}).flat()];
+}
+
+function isOwn(name: string): boolean {
+  return OWN_HEADERS.some((own) => name.length === own.length && name.toLowerCase() === own);
+}

@@ -1,0 +1,59 @@
+import { field, numberField, textField } from '../../classify/field.js';
+import { neverConnected } from '../../classify/unsent.js';
+import type { Scope } from '../../engine/scope.js';
+import { Exchange } from './exchange.js';
+import { harmlessly } from './patch.js';
+
+const pending = new WeakMap<Scope, Set<UnseenFetch>>();
+
+/**
+ * A fetch that has not reached a dispatcher of ours: a mock answers it, a wrapper delays it, or its
+ * Request has a dispatcher of its own. It is judged by its outcome, unless it turns up after all.
+ */
+export class UnseenFetch extends Exchange {
+  protected sent = true;
+
+  constructor(
+    scope: Scope,
+    private readonly method: string,
+    private readonly origin: string,
+  ) {
+    super(scope);
+  }
+
+  /** A dispatcher has been given such a request, and takes it over. */
+  static claim(scope: Scope, method: string, origin: unknown): void {
+    const unseen = pending.get(scope);
+    for (const each of unseen ?? []) {
+      if (each.method !== method.toUpperCase() || each.origin !== origin) continue;
+      unseen!.delete(each);
+      return each.retract();
+    }
+  }
+
+  follow(outcome: Promise<Response>, headers: unknown, signal: unknown): Promise<Response> {
+    const unseen = pending.get(this.scope) ?? new Set();
+    pending.set(this.scope, unseen.add(this));
+    this.describe(this.method, headers);
+    return outcome.then(
+      (response) => {
+        if (unseen.delete(this)) harmlessly(() => this.read(response));
+        return response;
+      },
+      (error: unknown) => {
+        // The error of undici does not show whether a redirect came first.
+        const hidesRedirects = textField(error, 'message') === 'fetch failed';
+        this.sent = hidesRedirects || field(signal, 'aborted') === true || !neverConnected(error);
+        if (unseen.delete(this)) this.fail(error);
+        throw error;
+      },
+    );
+  }
+
+  protected sever(): void {}
+
+  private read(response: Response): void {
+    const status = numberField(response, 'status');
+    if (status !== undefined) this.respond(status, response.headers, !response.redirected);
+  }
+}
