@@ -24,7 +24,9 @@ export type {
   RetryModuleOptions,
   RetryOptionsFactory,
 } from './nest/module-options.js';
+export { RetryContextInterceptor } from './nest/retry-context.interceptor.js';
 export { RetryMetricsService } from './nest/retry-metrics.service.js';
+export type { MethodDescription } from './policy/description.js';
 export type { MetricsSnapshot } from './nest/retry-metrics.service.js';
 export { RetryModule } from './nest/retry.module.js';
 export { RetryService } from './nest/retry.service.js';

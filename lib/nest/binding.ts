@@ -3,11 +3,15 @@ import { Runtime } from '../engine/runtime.js';
 import { shared } from '../engine/shared.js';
 import type { Plan } from '../engine/plan.js';
 import { PolicyBook } from '../policy/policy-book.js';
+import { instrumentClients } from '../propagation/outgoing/http-clients.js';
 import { logEvents } from './event-log.js';
-import { APP_BINDING, FEATURE_BINDING } from './tokens.js';
+import { APP_SLOT, FEATURE_SLOT } from './tokens.js';
 
 /** What an object's decorated methods run under: its app, and the policies that its module can see. */
 export class Binding {
+  /** Until the app has bound all of its objects, finds the binding of one of them. */
+  search: ((instance: unknown) => Binding | undefined) | undefined = undefined;
+
   constructor(
     readonly runtime: Runtime,
     readonly book: PolicyBook,
@@ -29,34 +33,60 @@ export class Binding {
   }
 }
 
-export interface Bound {
-  [APP_BINDING]?: Binding;
-  [FEATURE_BINDING]?: Binding;
+export interface BindingHolder {
+  readonly binding: Binding | undefined;
+}
+
+interface Bound {
+  [APP_SLOT]?: BindingHolder;
+  [FEATURE_SLOT]?: BindingHolder;
 }
 
 export const runningApps = shared('running-apps', () => new Set<Binding>());
 
 /** Has Nest inject the binding into every instance of the class, whatever its scope. */
 export function injectBinding(prototype: object): void {
-  for (const token of [APP_BINDING, FEATURE_BINDING]) {
-    if (Reflect.hasMetadata(token, prototype)) continue;
-    Reflect.defineMetadata(token, true, prototype);
+  if (takesBinding(prototype)) return;
+  Reflect.defineMetadata(APP_SLOT, true, prototype);
+  for (const token of [APP_SLOT, FEATURE_SLOT]) {
     Inject(token)(prototype, token);
     Optional()(prototype, token);
   }
 }
 
+export function takesBinding(instance: unknown): instance is object {
+  return (
+    typeof instance === 'object' && instance !== null && Reflect.hasMetadata(APP_SLOT, instance)
+  );
+}
+
+/** For an object that Nest did not construct, unless the app has bound it already. */
+export function bind(instance: object, binding: Binding): void {
+  if (ownBinding(instance)?.runtime === binding.runtime) return;
+  Reflect.defineProperty(instance, FEATURE_SLOT, { value: { binding }, configurable: true });
+}
+
 export function ownBinding(instance: unknown): Binding | undefined {
   const bound = instance as Bound | undefined;
-  return bound?.[FEATURE_BINDING] ?? bound?.[APP_BINDING];
+  return (bound?.[FEATURE_SLOT] ?? bound?.[APP_SLOT])?.binding;
 }
 
 /** An object that no app made uses the only running app, or else the built-in defaults. */
 export function bindingOf(instance: unknown): Binding {
-  return ownBinding(instance) ?? unownedBinding();
+  return ownBinding(instance) ?? findBinding(instance);
 }
 
-function unownedBinding(): Binding {
-  if (runningApps.size === 1) for (const app of runningApps) return app;
-  return shared('no-app', () => Binding.forApp(new PolicyBook()));
+function findBinding(instance: unknown): Binding {
+  let found: Binding | undefined;
+  for (const app of runningApps) {
+    found = app.search?.(instance) ?? (runningApps.size === 1 ? app : found);
+  }
+  return found ?? shared('no-app', bindWithoutApp);
+}
+
+/** Nothing ever closes this one, so the HTTP clients stay instrumented for its write rule. */
+function bindWithoutApp(): Binding {
+  const binding = Binding.forApp(new PolicyBook());
+  instrumentClients(binding.runtime);
+  return binding;
 }

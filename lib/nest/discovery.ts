@@ -11,21 +11,22 @@ export interface Discovered<T> {
   declarations: T[];
 }
 
-/** Every provider, controller, enhancer and middleware whose class declares something under `kind`. */
-export function* discover<T>(modules: ModulesContainer, kind: symbol): Iterable<Discovered<T>> {
+/** Every provider, controller, enhancer and middleware. */
+export function* wrappersOf(modules: ModulesContainer): Iterable<[Module, InstanceWrapper]> {
   for (const module of modules.values()) {
-    for (const wrappers of [
-      module.providers,
-      module.controllers,
-      module.injectables,
-      module.middlewares,
-    ]) {
-      for (const wrapper of wrappers.values()) {
-        const subject = wrapper.isAlias ? undefined : subjectOf(wrapper);
-        const declarations = subject ? declarationsOf<T>(subject, kind) : [];
-        if (subject && declarations.length > 0) yield { module, wrapper, subject, declarations };
-      }
+    const { providers, controllers, injectables, middlewares } = module;
+    for (const wrappers of [providers, controllers, injectables, middlewares]) {
+      for (const wrapper of wrappers.values()) if (!wrapper.isAlias) yield [module, wrapper];
     }
+  }
+}
+
+/** Those whose class declares something under `kind`. */
+export function* discover<T>(modules: ModulesContainer, kind: symbol): Iterable<Discovered<T>> {
+  for (const [module, wrapper] of wrappersOf(modules)) {
+    const subject = subjectOf(wrapper);
+    const declarations = subject ? declarationsOf<T>(subject, kind) : [];
+    if (subject && declarations.length > 0) yield { module, wrapper, subject, declarations };
   }
 }
 

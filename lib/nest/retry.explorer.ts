@@ -1,8 +1,16 @@
-import { Inject, Injectable, type OnApplicationShutdown, type OnModuleInit } from '@nestjs/common';
+import {
+  Inject,
+  Injectable,
+  Scope,
+  type OnApplicationShutdown,
+  type OnModuleInit,
+} from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
-import { Binding, ownBinding, runningApps } from './binding.js';
-import { discover } from './discovery.js';
+import { RetryConfigError } from '../settings/setting.js';
+import { bind, ownBinding, runningApps, takesBinding, type Binding } from './binding.js';
+import { discover, wrappersOf } from './discovery.js';
 import { RETRYABLE, type RetryableMethod } from './retryable-method.js';
 import { APP_BINDING, FEATURE_BINDING } from './tokens.js';
 
@@ -12,11 +20,18 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
   constructor(
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
-  ) {}
+  ) {
+    app.search = (instance) => this.search(instance);
+    for (const [module, wrapper] of wrappersOf(modules)) {
+      if (wrapper.inject && isScoped(wrapper)) this.bindProductsOf(wrapper, module);
+    }
+  }
 
   onModuleInit(): void {
     try {
+      this.checkImports();
       this.bindAll();
+      this.planAll();
     } catch (error) {
       runningApps.delete(this.app);
       throw error;
@@ -27,22 +42,80 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
     runningApps.delete(this.app);
   }
 
+  private checkImports(): void {
+    const modules = [...this.modules.values()];
+    if (modules.filter(({ providers }) => providers.has(APP_BINDING)).length > 1) {
+      throw new RetryConfigError(
+        'RetryModule.forRoot is imported more than once. Keep one, and use RetryModule.forFeature for the policies of a module.',
+      );
+    }
+    const twice = modules.find((module) => featuresOf(module).length > 1);
+    if (twice) {
+      throw new RetryConfigError(
+        `${twice.metatype.name} imports RetryModule.forFeature more than once. Merge the options into one.`,
+      );
+    }
+  }
+
   private bindAll(): void {
+    for (const [module, wrapper] of wrappersOf(this.modules)) {
+      for (const instance of instancesOf(wrapper)) {
+        if (takesBinding(instance)) bind(instance, this.bindingFor(module));
+      }
+      // Only now is it known which factories are scoped by way of their dependencies.
+      const inheritsScope = !isScoped(wrapper) && !wrapper.isDependencyTreeStatic();
+      if (wrapper.inject && inheritsScope) this.bindProductsOf(wrapper, module);
+    }
+    this.app.search = undefined;
+  }
+
+  private planAll(): void {
     for (const { module, subject, declarations } of discover<RetryableMethod>(
       this.modules,
       RETRYABLE,
     )) {
-      const own = ownBinding(subject);
-      const binding = own?.runtime === this.app.runtime ? own : this.bindingFor(module);
-      if (binding !== own && !Object.hasOwn(subject, 'constructor')) {
-        Reflect.defineProperty(subject, FEATURE_BINDING, { value: binding, configurable: true });
-      }
+      const binding = ownBinding(subject) ?? this.bindingFor(module);
       for (const method of declarations) method.planFor(binding, subject);
     }
   }
 
-  private bindingFor(module: Module): Binding {
-    const feature = [...module.imports].find((imported) => imported.providers.has(FEATURE_BINDING));
-    return (feature?.providers.get(FEATURE_BINDING)?.instance as Binding | undefined) ?? this.app;
+  /** For a call made during boot, or after `compile()` without `init()`. */
+  private search(instance: unknown): Binding | undefined {
+    if (!takesBinding(instance)) return undefined;
+    for (const [module, wrapper] of wrappersOf(this.modules)) {
+      if (!instancesOf(wrapper).includes(instance)) continue;
+      const binding = this.bindingFor(module);
+      bind(instance, binding);
+      return binding;
+    }
+    return undefined;
   }
+
+  /** A scoped factory's objects come and go, so they are bound as it makes them. */
+  private bindProductsOf(wrapper: InstanceWrapper, module: Module): void {
+    const factory = wrapper.metatype as (...dependencies: unknown[]) => unknown;
+    wrapper.metatype = async (...dependencies: unknown[]): Promise<unknown> => {
+      const product = await factory(...dependencies);
+      if (takesBinding(product)) bind(product, this.bindingFor(module));
+      return product;
+    };
+  }
+
+  private bindingFor(module: Module): Binding {
+    const [feature] = featuresOf(module);
+    return (feature?.providers.get(FEATURE_BINDING)?.instance as Binding | null) ?? this.app;
+  }
+}
+
+function featuresOf(module: Module): Module[] {
+  return [...module.imports].filter(({ providers }) => providers.has(FEATURE_BINDING));
+}
+
+function isScoped({ scope = Scope.DEFAULT }: InstanceWrapper): boolean {
+  return scope !== Scope.DEFAULT;
+}
+
+function instancesOf(wrapper: InstanceWrapper): unknown[] {
+  const transients = wrapper.getStaticTransientInstances().map((host) => host?.instance as unknown);
+  return [wrapper.instance, ...transients];
 }

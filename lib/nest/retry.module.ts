@@ -2,8 +2,10 @@ import { Module, type DynamicModule, type ModuleMetadata, type Provider } from '
 import type { PolicyOptions } from '../policy/options.js';
 import { PolicyBook } from '../policy/policy-book.js';
 import { configurePropagation } from '../propagation/options.js';
+import { instrumentClients } from '../propagation/outgoing/http-clients.js';
 import { asyncProviders } from './async-options.js';
 import { Binding, runningApps } from './binding.js';
+import { IncomingMount } from './incoming-mount.js';
 import {
   readFeatureOptions,
   readRootOptions,
@@ -11,14 +13,18 @@ import {
   type RetryModuleOptions,
   type RetrySettings,
 } from './module-options.js';
+import { OutgoingMount } from './outgoing-mount.js';
+import { RetryContextInterceptor } from './retry-context.interceptor.js';
 import { RetryMetricsService } from './retry-metrics.service.js';
 import { RetryExplorer } from './retry.explorer.js';
 import { RetryService } from './retry.service.js';
 import { ShutdownModule } from './shutdown.module.js';
-import { APP_BINDING, FEATURE_BINDING, RETRY_SETTINGS } from './tokens.js';
+import { slotProviders } from './slot.js';
+import { APP_BINDING, APP_SLOT, FEATURE_BINDING, FEATURE_SLOT, RETRY_SETTINGS } from './tokens.js';
+import { transportMount } from './transport-mount.js';
 
 @Module({})
-class RetryFeatureModule {}
+class RetryCoreModule {}
 
 @Module({})
 export class RetryModule {
@@ -44,32 +50,49 @@ export class RetryModule {
     const useFactory = (app: Binding): Binding =>
       new Binding(app.runtime, new PolicyBook(readFeatureOptions(options), app.book), app.plans);
     return {
-      module: RetryFeatureModule,
-      providers: [{ provide: FEATURE_BINDING, inject: [APP_BINDING], useFactory }],
-      exports: [FEATURE_BINDING],
+      // A class for each call, since Nest 10 merges dynamic modules that look alike.
+      module: class RetryFeatureModule {},
+      providers: [
+        { provide: FEATURE_BINDING, inject: [APP_BINDING], useFactory },
+        ...slotProviders(FEATURE_SLOT, FEATURE_BINDING),
+        {
+          provide: RetryService,
+          inject: [FEATURE_BINDING],
+          useFactory: (binding: Binding) => new RetryService(binding),
+        },
+      ],
+      exports: [FEATURE_SLOT, RetryService],
     };
   }
 }
 
 function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = []): DynamicModule {
-  return {
-    module: RetryModule,
+  const core: DynamicModule = {
+    module: RetryCoreModule,
     global: true,
     imports: [...imports, ShutdownModule],
     providers: [
       ...settings,
       { provide: APP_BINDING, inject: [RETRY_SETTINGS], useFactory: startApp },
+      ...slotProviders(APP_SLOT, APP_BINDING),
       RetryExplorer,
+      OutgoingMount,
+      RetryContextInterceptor,
+      IncomingMount,
+      transportMount,
       RetryService,
       RetryMetricsService,
     ],
-    exports: [APP_BINDING, RetryService, RetryMetricsService],
+    exports: [APP_BINDING, APP_SLOT, RetryContextInterceptor, RetryService, RetryMetricsService],
   };
+  // Nest looks in global modules last, so a `forFeature` beside `forRoot` has its say.
+  return { module: RetryModule, imports: [core] };
 }
 
 function startApp(settings: RetrySettings): Binding {
   const app = Binding.forApp(new PolicyBook(settings));
   configurePropagation(app.runtime, settings.propagation);
+  instrumentClients(app.runtime);
   runningApps.add(app);
   return app;
 }

@@ -2,6 +2,7 @@ import { Inject, Injectable } from '@nestjs/common';
 import type { AttemptContext } from '../engine/attempt-context.js';
 import type { Method } from '../engine/call.js';
 import { FunctionCall } from '../engine/function-call.js';
+import { describePolicy, type MethodDescription } from '../policy/description.js';
 import type { Binding } from './binding.js';
 import { FunctionPlans, type ExecuteOptions } from './function-plans.js';
 import { APP_BINDING } from './tokens.js';
@@ -34,6 +35,13 @@ export class RetryService {
     } catch (error) {
       return Promise.reject(error);
     }
+  }
+
+  /** Every decorated method, with its policy, where each value came from, and its worst case. */
+  describe(): MethodDescription[] {
+    return Array.from(this.binding.plans.values(), ({ name, policy, layers }) =>
+      describePolicy(name, policy, layers),
+    );
   }
 
   /** Refuses every call to a dependency with `CircuitOpenError`, until `release`. */

@@ -15,15 +15,19 @@ type NoPromiseOfObservable<M extends AsyncMethod> =
         : 'Return a Promise or an Observable, not a Promise of an Observable'
     : unknown;
 
-export type RetryableDecorator = <M extends AsyncMethod>(
-  target: object,
-  key: string | symbol,
-  descriptor: TypedPropertyDescriptor<M> & NoPromiseOfObservable<M>,
-) => void;
+export interface RetryableDecorator {
+  <M extends AsyncMethod>(
+    target: object,
+    key: string | symbol,
+    descriptor: TypedPropertyDescriptor<M> & NoPromiseOfObservable<M>,
+  ): void;
+  // Matches no use. With two signatures, the type also fits `applyDecorators`.
+  (target: never, key: never, descriptor: never): void;
+}
 
 /** Retries a method that returns a Promise or an Observable. Takes options, or a policy's name. */
 export function Retryable(options?: RetryableOptions | string): RetryableDecorator {
-  return (target, key, descriptor) => {
+  return (target: object, key: string | symbol, descriptor: PropertyDescriptor) => {
     const site = new Site('@Retryable', target, key, descriptor);
     const retryable = new RetryableMethod(site, options);
     site.declare(RETRYABLE, retryable);

@@ -6,8 +6,12 @@ import type { ProtectionSettings } from '../protection/options.js';
 import { Setting } from '../settings/setting.js';
 import type { UpcomingRetry } from './options.js';
 
+export interface LabelledMatcher extends Matcher {
+  readonly label: string;
+}
+
 export interface Rule {
-  readonly when: readonly Matcher[];
+  readonly when: readonly LabelledMatcher[];
   readonly backoff?: Schedule;
   readonly maxAttempts?: number;
 }
@@ -19,7 +23,7 @@ export interface Policy extends ProtectionSettings {
   maxAttempts: number;
   backoff: Schedule;
   retryOn: readonly Rule[] | undefined;
-  neverRetryOn: readonly Matcher[];
+  neverRetryOn: readonly LabelledMatcher[];
   retryOnResult: ((result: unknown) => boolean) | false | undefined;
   attemptTimeout: number;
   totalTimeout: number;

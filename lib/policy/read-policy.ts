@@ -13,7 +13,7 @@ import {
   toBoolean,
 } from '../settings/readers.js';
 import type { Reader, Setting } from '../settings/setting.js';
-import type { Fallback, Policy, Rule } from './policy.js';
+import type { Fallback, LabelledMatcher, Policy, Rule } from './policy.js';
 
 const readMaxAttempts = numberReader(
   'a whole number of 1 or more (it counts the first call), or Infinity',
@@ -38,11 +38,14 @@ function nameOrFunction<F>(expected: string): Reader<string | F> {
   };
 }
 
-const readMatchers = listOf(readMatcher);
+const readMatchers = listOf<LabelledMatcher>((value, setting) => ({
+  ...readMatcher(value, setting),
+  label: typeof value === 'function' ? value.name || 'function' : String(value),
+}));
 
 const readRule: Reader<Rule> = (value, setting) => {
   if (typeof value !== 'object' || value === null || value instanceof RegExp) {
-    return { when: [readMatcher(value, setting)] };
+    return { when: readMatchers(value, setting) };
   }
   const readers = { when: readMatchers, backoff: readBackoff, maxAttempts: readMaxAttempts };
   const { when, ...strategy } = readOptions(value, setting, readers);

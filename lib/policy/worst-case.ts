@@ -1,0 +1,31 @@
+import { longestTotal } from '../backoff/schedule.js';
+import type { Policy } from './policy.js';
+
+/** Milliseconds are `Infinity` where the policy sets no bound. */
+export interface WorstCase {
+  attempts: number;
+  /** All backoffs at their longest. */
+  backoffMs: number;
+  /** The whole call: attempts, queues, and waits lengthened by `Retry-After` or the budget. */
+  durationMs: number;
+}
+
+export function worstCase(policy: Policy): WorstCase {
+  const strategies = [...(policy.retryOn ?? []), {}].map((rule) => ({ ...policy, ...rule }));
+  const attempts = Math.max(...strategies.map(({ maxAttempts }) => maxAttempts));
+  const retries = attempts - 1;
+  const backoffMs = Math.max(
+    ...strategies.map(({ backoff }) =>
+      retries === 0 ? 0 : (longestTotal(backoff, 1, retries) ?? Infinity),
+    ),
+  );
+  // A retry can wait for the budget as long as all the backoffs that are left.
+  const waitsMs = retries && retries * Math.max(backoffMs, policy.maxRetryAfter);
+  const durationMs = attempts * (policy.attemptTimeout + longestQueueMs(policy)) + waitsMs;
+  return { attempts, backoffMs, durationMs: Math.min(policy.totalTimeout, durationMs || Infinity) };
+}
+
+function longestQueueMs({ bulkhead, rateLimit }: Policy): number {
+  if (bulkhead && bulkhead.maxQueue > 0) return Infinity;
+  return rateLimit ? rateLimit.maxWait : 0;
+}
