@@ -23,8 +23,8 @@ export class Attempt extends Scope {
   write: Write | undefined = undefined;
   /** Stops a method that can be stopped, as an Observable can. */
   onAbandon: (() => void) | undefined = undefined;
+  admission: Admission | undefined = undefined;
   private dependency: Dependency | undefined = undefined;
-  private admission: Admission | undefined = undefined;
 
   constructor(
     readonly ledger: AttemptOwner,

@@ -24,7 +24,7 @@ import type { Plan } from './plan.js';
 import { binding, storage, type Abortion, type Scope } from './scope.js';
 import type { TimeLimit } from './time-limit.js';
 import { Waiter } from './waiter.js';
-import { beginWrite, NO_REPLY } from './writes.js';
+import { enterWriteShownBy } from './writes.js';
 
 export type Method = (this: unknown, ...args: unknown[]) => unknown;
 
@@ -117,7 +117,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   private admit(time?: number): void {
     const dependency = this.mayProceed(time) ? this.findDependency() : undefined;
     if (!dependency) return;
-    const admission = dependency.admit();
+    const admission = dependency.admit(this);
     if (admission === undefined) this.launch(dependency, admission, time);
     else if ('reason' in admission) this.refused(admission);
     else if (admission.queued) this.queue(dependency, admission);
@@ -147,7 +147,19 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     }
   }
 
+  admissionsAbove(): Admission[] {
+    const admissions: Admission[] = [];
+    for (let scope = this.above; scope; scope = scope.above) {
+      if (scope instanceof Attempt && scope.admission) admissions.push(scope.admission);
+    }
+    return admissions;
+  }
+
   private queue(dependency: Dependency, admission: Admission): void {
+    if (rules.outlastsDeadline(this, admission.delayMs)) {
+      admission.release();
+      return this.interrupt();
+    }
     this.wait(this.ownDeadline, 'deadline').leave = () => admission.release();
     admission.onTurn((refusal) =>
       this.wake(() => {
@@ -260,9 +272,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   private failed(attempt: Attempt, failure: Failure): void {
     const { verdict, value } = failure;
     if (verdict.noEffect) attempt.write?.retract();
-    const entered =
-      value === attempt.lastError || (verdict.write?.rpc && attempt.lastResponse === NO_REPLY);
-    if (verdict.write && !entered) beginWrite(attempt, verdict.write.key);
+    enterWriteShownBy(attempt, value, verdict);
     failure.excused = rules.isExcused(this, failure);
     attempt.conclude(failure.excused ? 'ignored' : failure.rule ? 'failure' : 'rejected');
     if (!this.finished) this.consider(failure);
