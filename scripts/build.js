@@ -1,13 +1,8 @@
 // Builds both module formats: a Nest 10 or 11 app's jest loads only CommonJS, a Nest 12 app's only ESM.
-import { execFileSync } from 'node:child_process';
 import { rmSync, writeFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
+import { tsc } from './tsc.js';
 
-const tsc = createRequire(import.meta.url).resolve('typescript/bin/tsc');
-const compile = (...flags) =>
-  execFileSync(process.execPath, [tsc, '-p', 'tsconfig.build.json', ...flags], {
-    stdio: 'inherit',
-  });
+const compile = (...flags) => tsc('-p', 'tsconfig.build.json', ...flags);
 
 rmSync('dist', { recursive: true, force: true });
 compile();

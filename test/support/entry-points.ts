@@ -8,7 +8,7 @@ export type Work = () => unknown;
 /** The name in metrics of the call that `start` gives, through every entry point. */
 export const NAME = 'Subject.run';
 
-type Started = Awaited<ReturnType<typeof boot>> & { call(work: Work): Promise<any> };
+type Started = Awaited<ReturnType<typeof boot>> & { call: (work: Work) => Promise<any> };
 
 export interface EntryPoint {
   entry: string;
