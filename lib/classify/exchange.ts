@@ -59,8 +59,16 @@ export function writeOf(error: unknown): Verdict['write'] {
     const request = field(error, key);
     const method = textField(request, 'method').toUpperCase();
     if (method === '') continue;
-    if (method !== 'POST' && method !== 'PATCH') return undefined;
+    if (method !== 'POST' && method !== 'PATCH' && !beganAsWrite(error)) return undefined;
     return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
   }
   return undefined;
+}
+
+/** got forgets the method that a 303 turned into GET. The 303, or the type of the lost body, is left. */
+function beganAsWrite(error: unknown): boolean {
+  if (!numberField(field(field(error, 'request'), 'redirectUrls'), 'length')) return false;
+  const options = field(error, 'options');
+  const hadBody = headerValues(field(options, 'headers'), 'content-type').length > 0;
+  return field(options, 'method') === 'GET' && (hadBody || statusOf(error) === 303);
 }

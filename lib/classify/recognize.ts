@@ -172,7 +172,7 @@ function disguised(
     code === 'ERR_BAD_RESPONSE' || // axios
     field(error, '$metadata') !== undefined || // AWS
     /^Unexpected end of JSON|^Unterminated string in JSON/.test(message) ||
-    /parseJSONFromBytes|[\\/]Ky\.js/.test(textField(error, 'stack')); // `json()` of fetch and ky
+    /parseJSONFromBytes|[\\/]Ky\.[jt]s/.test(textField(error, 'stack')); // `json()` of fetch and ky
   return { kind: damagedBody ? 'transient' : 'permanent', yieldsTo: 'lastResponse' };
 }
 

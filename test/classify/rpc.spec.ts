@@ -1,0 +1,230 @@
+import net from 'node:net';
+import * as grpc from '@grpc/grpc-js';
+import { Controller, Module, NotFoundException } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { ClientTCP, MessagePattern, RpcException, Transport } from '@nestjs/microservices';
+import { EMPTY, firstValueFrom, NEVER, timeout } from 'rxjs';
+import { classify } from '../../lib/classify/classify.js';
+import { readMatcher } from '../../lib/classify/matcher.js';
+import { summarize } from '../../lib/classify/summary.js';
+import { Setting } from '../../lib/settings/setting.js';
+import { freePort } from '../support/free-port.js';
+import { closeAll, closeLater, failureOf, listen, selfSigned } from './loopback.js';
+
+afterAll(closeAll);
+
+const UNANSWERED = { kind: 'transient', noEffect: false, write: { key: undefined, rpc: true } };
+const UNSENT = { kind: 'transient', noEffect: true, write: undefined };
+const answered = (kind: string) => ({ kind, noEffect: false, write: undefined });
+
+describe('grpc-js', () => {
+  const same = (bytes: Buffer) => bytes;
+  const path = '/test.Service/Call';
+
+  async function serve(
+    handler: grpc.handleUnaryCall<Buffer, Buffer>,
+    credentials = grpc.ServerCredentials.createInsecure(),
+  ) {
+    const server = new grpc.Server();
+    server.register(path, handler, same, same, 'unary');
+    closeLater(() => server.forceShutdown());
+    const port = await new Promise<number>((resolve) =>
+      server.bindAsync('127.0.0.1:0', credentials, (_, bound) => resolve(bound)),
+    );
+    return { server, port };
+  }
+
+  function connect(port: number, credentials = grpc.credentials.createInsecure()) {
+    const client = new grpc.Client(`ipv4:127.0.0.1:${port}`, credentials, {
+      'grpc.enable_http_proxy': 0,
+      'grpc.max_receive_message_length': 1000,
+      'grpc.ssl_target_name_override': 'service.test',
+    });
+    closeLater(() => client.close());
+    return client;
+  }
+
+  function call(client: grpc.Client, options: grpc.CallOptions = {}) {
+    let cancel!: () => void;
+    const error = new Promise((resolve) => {
+      const running = client.makeUnaryRequest(path, same, same, Buffer.alloc(1), options, resolve);
+      cancel = () => running.cancel();
+    });
+    return { error, cancel };
+  }
+
+  async function errorFrom(handler: grpc.handleUnaryCall<Buffer, Buffer>) {
+    return call(connect((await serve(handler)).port)).error;
+  }
+
+  const sent = (code: number, trailers: Record<string, string> = {}, details = 'no') =>
+    errorFrom((_, reply) =>
+      reply({ code, details, metadata: grpc.Metadata.fromHttp2Headers(trailers) }),
+    );
+
+  it('shows that a call to a server that is down was never sent', async () => {
+    expect(classify(await call(connect(await freePort())).error)).toMatchObject(UNSENT);
+  });
+
+  it('shows the same when the deadline passes before there is a connection', async () => {
+    const client = connect(await listen(net.createServer()));
+    expect(classify(await call(client, { deadline: Date.now() + 200 }).error)).toMatchObject(
+      UNSENT,
+    );
+  });
+
+  it('takes an untrusted certificate as permanent', async () => {
+    const { key, cert } = selfSigned();
+    const pair = { private_key: Buffer.from(key), cert_chain: Buffer.from(cert) };
+    const { port } = await serve(() => {}, grpc.ServerCredentials.createSsl(null, [pair]));
+    const error = await call(connect(port, grpc.credentials.createSsl())).error;
+    expect(classify(error)).toMatchObject({ ...UNSENT, kind: 'permanent' });
+  });
+
+  it.each([
+    ['transient', 'CANCELLED ABORTED INTERNAL UNAVAILABLE'],
+    ['unknown', 'UNKNOWN'],
+    ['permanent', 'INVALID_ARGUMENT NOT_FOUND ALREADY_EXISTS PERMISSION_DENIED UNAUTHENTICATED'],
+    ['permanent', 'FAILED_PRECONDITION OUT_OF_RANGE UNIMPLEMENTED DATA_LOSS'],
+  ])('takes as %s, and matches by name: %s', async (kind, names) => {
+    for (const name of names.split(' ')) {
+      const error = await sent(grpc.status[name]);
+      const verdict = classify(error);
+      expect(verdict).toMatchObject(answered(kind));
+      expect(readMatcher(name, new Setting('test')).matches(error, verdict)).toBe(true);
+      expect(summarize(error, verdict).code).toBe(name);
+    }
+  });
+
+  it('reads the pushback and the flag', async () => {
+    const busy = await sent(8, { 'grpc-retry-pushback-ms': '1500' });
+    expect(classify(busy)).toMatchObject({ ...UNSENT, retryAfterMs: 1500 });
+    const stop = await sent(14, { 'grpc-retry-pushback-ms': '-1' });
+    expect(classify(stop)).toMatchObject({ vetoed: true, retryAfterMs: undefined });
+    const flagged = await sent(8, { 'retry-not-allowed': 'true' });
+    expect(classify(flagged)).toMatchObject({ flagged: true, noEffect: false });
+  });
+
+  it("does not take a server's own connection failure for ours", async () => {
+    const error = await sent(14, {}, 'No connection established. Last error: ECONNREFUSED');
+    expect(classify(error)).toMatchObject(answered('transient'));
+  });
+
+  it('takes a reply over the size limit as permanent', async () => {
+    const error = await errorFrom((_, reply) => reply(null, Buffer.alloc(2000)));
+    expect(classify(error)).toMatchObject(answered('permanent'));
+  });
+
+  it('knows nothing of a handler that throws', async () => {
+    const error = await errorFrom(() => {
+      throw new Error('bug');
+    });
+    expect(classify(error)).toMatchObject(answered('unknown'));
+  });
+
+  it('takes a deadline as an unanswered call', async () => {
+    const client = connect((await serve(() => {})).port);
+    await new Promise((resolve) => client.waitForReady(Infinity, resolve));
+    const error = await call(client, { deadline: Date.now() + 200 }).error;
+    expect(classify(error)).toMatchObject({ ...UNANSWERED, timedOutDownstream: true });
+  });
+
+  it('takes a server that dies in the call as an unanswered call', async () => {
+    const { server, port } = await serve(() => server.forceShutdown());
+    expect(classify(await call(connect(port)).error)).toMatchObject(UNANSWERED);
+  });
+
+  it.each(['resetAndDestroy', 'end'])('takes a socket %s in the call likewise', async (cut) => {
+    let front!: net.Socket;
+    const { port } = await serve(() => front[cut]());
+    const relay = net.createServer((socket) => {
+      front = socket;
+      const back = net.connect(port, '127.0.0.1').on('error', () => {});
+      closeLater(() => back.destroy());
+      socket.pipe(back).pipe(socket);
+    });
+    expect(classify(await call(connect(await listen(relay))).error)).toMatchObject(UNANSWERED);
+  });
+
+  it("takes the caller's cancel as permanent", async () => {
+    const { port } = await serve(() => running.cancel());
+    const running = call(connect(port));
+    expect(classify(await running.error).kind).toBe('permanent');
+  });
+});
+
+describe('ClientProxy over TCP', () => {
+  const thrown = {
+    text: new RpcException('nope'),
+    unavailable: new RpcException({ code: 14, message: 'busy' }),
+    invalid: new RpcException({ code: 3, message: 'bad' }),
+    status404: new RpcException({ statusCode: 404, message: 'gone' }),
+    status503: new RpcException({ status: 503, message: 'later' }),
+    passedOn: new RpcException({ code: 'ECONNREFUSED', syscall: 'connect' }),
+    error: Object.assign(new Error('reset'), { code: 'ECONNRESET' }),
+    notFound: new NotFoundException(),
+  };
+
+  @Controller()
+  class Thrower {
+    @MessagePattern('throw')
+    fail(name: string) {
+      throw thrown[name];
+    }
+  }
+  @Module({ controllers: [Thrower] })
+  class ThrowerModule {}
+
+  let port: number;
+  beforeAll(async () => {
+    port = await freePort();
+    const app = await NestFactory.createMicroservice(ThrowerModule, {
+      transport: Transport.TCP,
+      options: { host: '127.0.0.1', port },
+      logger: false,
+    });
+    await app.listen();
+    closeLater(() => app.close());
+  });
+
+  async function send(to: number, pattern: string, data = '') {
+    const client = new ClientTCP({ host: '127.0.0.1', port: to });
+    closeLater(() => client.close());
+    return classify(await failureOf(firstValueFrom(client.send(pattern, data))));
+  }
+
+  it('shows that a message to a server that is down was never sent', async () => {
+    expect(await send(await freePort(), 'throw')).toMatchObject(UNSENT);
+  });
+
+  it.each(['resetAndDestroy', 'end'])('takes a socket %s as unanswered', async (cut) => {
+    const server = net.createServer((socket) => socket.once('data', () => socket[cut]()));
+    expect(await send(await listen(server), 'throw')).toMatchObject(UNANSWERED);
+  });
+
+  it.each([
+    ['text', 'unknown'],
+    ['unavailable', 'transient'],
+    ['invalid', 'permanent'],
+    ['status404', 'permanent'],
+    ['status503', 'transient'],
+    ['passedOn', 'transient'],
+  ])('takes the RpcException %s as %s, on both sides of the wire', async (name, kind) => {
+    const noEffect = name === 'status404';
+    expect(await send(port, 'throw', name)).toMatchObject({ ...answered(kind), noEffect });
+    expect(classify(thrown[name]).kind).toBe(kind);
+  });
+
+  it.each(['error', 'notFound'])('knows nothing of %s, which Nest hides', async (name) => {
+    expect(await send(port, 'throw', name)).toMatchObject(answered('unknown'));
+  });
+
+  it('takes a pattern with no handler as permanent', async () => {
+    expect(await send(port, 'missing')).toMatchObject(answered('permanent'));
+  });
+});
+
+it("takes rxjs's timeout as transient, and knows nothing of an empty stream", async () => {
+  expect(classify(await failureOf(firstValueFrom(NEVER.pipe(timeout(1))))).kind).toBe('transient');
+  expect(classify(await failureOf(firstValueFrom(EMPTY))).kind).toBe('unknown');
+});
