@@ -6,7 +6,7 @@ import type { Policy, Rule } from '../policy/policy.js';
 import { refusePromise } from '../settings/user-function.js';
 import type { Attempt } from './attempt.js';
 import type { Plan } from './plan.js';
-import { hasFailed } from './scope.js';
+import { hasFailed, type Scope } from './scope.js';
 
 /** The rule of an error that is retried as the policy says. */
 const BY_POLICY: Rule = { when: [] };
@@ -39,12 +39,13 @@ export function imposedFailure(reason: StopReason, error: unknown, attempt?: Att
   return new Failure(error, false, classify(error), rule, attempt, reason);
 }
 
+/** Judges an error together with the last response that its scope saw, if that one failed. */
+export function classifyIn({ lastResponse }: Scope, error: unknown): Verdict {
+  return classify(error, lastResponse && hasFailed(lastResponse) ? lastResponse : undefined);
+}
+
 export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failure {
-  const { lastResponse } = attempt;
-  const verdict = classify(
-    error,
-    lastResponse && hasFailed(lastResponse) ? lastResponse : undefined,
-  );
+  const verdict = classifyIn(attempt, error);
   return new Failure(error, false, verdict, ruleFor(plan, error, verdict), attempt);
 }
 

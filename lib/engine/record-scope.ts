@@ -5,6 +5,8 @@ import { WorkScope } from './work-scope.js';
 /** Work that must finish once begun. It inherits flags, but no deadline or disconnect. */
 export class RecordScope extends WorkScope {
   readonly keyKeptBy = 'all';
+  /** Any later request can run it again, whatever flag the first one was given. */
+  readonly ignoresFlags = true;
 
   constructor(runtime: Runtime, idempotencyKey: string) {
     super(runtime, storage.getStore(), true);

@@ -1,4 +1,5 @@
 import type { ResponseSignals } from '../classify/response-signals.js';
+import type { Verdict } from '../classify/verdict.js';
 import type { Ledger, Scope } from './scope.js';
 import { shared } from './shared.js';
 
@@ -53,4 +54,10 @@ export function beginWrite(scope: Scope | undefined, key?: string): Write {
     }
   }
   return new Write(ledgers);
+}
+
+/** Enters the write that an error tells of, unless a call or an RPC beneath has done so. */
+export function enterWriteShownBy(scope: Scope, error: unknown, { write }: Verdict): void {
+  const entered = error === scope.lastError || (write?.rpc && scope.lastResponse === NO_REPLY);
+  if (write && !entered) beginWrite(scope, write.key);
 }
