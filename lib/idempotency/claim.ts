@@ -13,8 +13,8 @@ export interface ClaimHost {
   readonly leaseMs: number;
   readonly storeTimeoutMs: number;
   readonly log: FaultLog;
-  /** Claims whose method has run and whose outcome the store has not yet taken. */
-  readonly unsaved: Set<Claim>;
+  /** By id, the claims whose method has run and whose outcome the store has not yet taken. */
+  readonly unsaved: Map<string, Claim>;
   closed: boolean;
 }
 
@@ -65,7 +65,7 @@ export class Claim {
     this.onLost = undefined;
     const record = encodeOutcome(this.fingerprint, outcome);
     this.result = { record, wantedUntil: now() + this.ttlMs };
-    this.host.unsaved.add(this);
+    this.host.unsaved.set(this.id, this);
     return this.save();
   }
 
@@ -135,7 +135,8 @@ export class Claim {
     this.onLost = undefined;
     clearInterval(this.renewals);
     clearTimeout(this.expiry);
-    this.host.unsaved.delete(this);
+    const { unsaved } = this.host;
+    if (unsaved.get(this.id) === this) unsaved.delete(this.id);
   }
 
   // Outside any scope, so that a store that speaks HTTP is bound by no caller's deadline.

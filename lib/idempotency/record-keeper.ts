@@ -32,7 +32,7 @@ export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
   readonly leaseMs: number;
   readonly storeTimeoutMs: number;
   readonly log = new FaultLog();
-  readonly unsaved = new Set<Claim>();
+  readonly unsaved = new Map<string, Claim>();
   closed = false;
   private clearing: NodeJS.Timeout | undefined;
 
@@ -48,7 +48,10 @@ export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
     const { method, name, scope, key } = use;
     const fingerprint = fingerprintOf(input);
     const ttl = method.options.ttl ?? this.settings.ttl;
-    const claim = new Claim(this, name, recordId(name, scope, key), fingerprint, ttl);
+    const id = recordId(name, scope, key);
+    // After an outage the store may have let the lease run out, and would grant a second run.
+    if (this.unsaved.has(id)) throw inProgress();
+    const claim = new Claim(this, name, id, fingerprint, ttl);
     let text: string | undefined;
     try {
       text = await claim.take();
@@ -65,12 +68,7 @@ export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
         'This idempotency key was used with other input. Use a new key for a new operation',
       );
     }
-    if (record.state === 'running') {
-      throw new IdempotencyError(
-        'inProgress',
-        'The first use of this idempotency key is still running. Try again shortly',
-      );
-    }
+    if (record.state === 'running') throw inProgress();
     // The caller is held back from a repeat, as the first one was.
     if (record.unsafeWrite) beginWrite(storage.getStore());
     return record;
@@ -103,7 +101,7 @@ export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
   async onApplicationShutdown(): Promise<void> {
     this.closed = true;
     clearTimeout(this.clearing);
-    await Promise.all([...this.unsaved].map((claim) => claim.save()));
+    await Promise.all([...this.unsaved.values()].map((claim) => claim.save()));
   }
 
   private read<T>({ name, scope, key }: Use, decode: () => T): T {
@@ -132,4 +130,11 @@ export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
     }
     this.planClearing();
   }
+}
+
+function inProgress(): IdempotencyError {
+  return new IdempotencyError(
+    'inProgress',
+    'The first use of this idempotency key is still running. Try again shortly',
+  );
 }

@@ -1,8 +1,8 @@
-import { classify } from '../classify/classify.js';
 import { textField } from '../classify/field.js';
+import { classifyIn } from '../engine/failure.js';
 import type { RecordScope } from '../engine/record-scope.js';
-import { hasFailed, storage } from '../engine/scope.js';
-import { beginWrite } from '../engine/writes.js';
+import { storage } from '../engine/scope.js';
+import { enterWriteShownBy } from '../engine/writes.js';
 import type { Claim } from './claim.js';
 import { IdempotencyError } from './idempotency.error.js';
 
@@ -40,14 +40,12 @@ export async function runClaimed(
 }
 
 function assess(error: unknown, scope: RecordScope): Result {
-  const { lastResponse } = scope;
-  const { kind, write } = classify(
-    error,
-    lastResponse && hasFailed(lastResponse) ? lastResponse : undefined,
-  );
-  if (write && error !== scope.lastError) beginWrite(scope, write.key);
+  const verdict = classifyIn(scope, error);
+  enterWriteShownBy(scope, error, verdict);
+  const { above } = scope;
+  if (above) above.lastError = error;
   const passing =
-    kind !== 'permanent' ||
+    verdict.kind !== 'permanent' ||
     scope.abortion !== undefined ||
     CANCELLATIONS.has(textField(error, 'name'));
   const unsafeWrite = scope.unsafeWrites > 0 || undefined;

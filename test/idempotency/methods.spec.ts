@@ -154,6 +154,20 @@ describe('an error of an @Idempotent method', () => {
     expect(await billing.charge('a')).toBe('done');
   });
 
+  it.each([
+    ['its own key', () => RetryContext.current()!.idempotencyKey, 3],
+    ['no key', () => undefined, 1],
+  ])('that shows a POST with %s is judged by that key', async (_name, key, expectedRuns) => {
+    const { billing, retry } = await setUp();
+    work = () => {
+      const config = { method: 'post', headers: { 'idempotency-key': key() } };
+      throw Object.assign(new Error('socket hang up'), { code: 'ECONNRESET', config });
+    };
+    const call = watch(retry.execute(() => billing.charge('a'), { backoff: 0 }));
+    await advance(100);
+    expect([call.error.code, runs]).toEqual(['ECONNRESET', expectedRuns]);
+  });
+
   it('is stored after an unsafe write, and its replay is not retried', async () => {
     const { billing, retry } = await setUp();
     work = () => retry.execute(() => Promise.reject(new Error('Half done')), { idempotent: false });
@@ -325,6 +339,7 @@ describe('a result that the store did not take', () => {
     expect(await billing.charge('a')).toBe('done');
     await advance(120_000);
     store.thaw();
+    await expect(billing.charge('a')).rejects.toMatchObject({ reason: 'inProgress' });
     await advance(1000);
     expect([await billing.charge('a'), runs]).toEqual(['done', 1]);
   });

@@ -22,11 +22,14 @@ import {
 import { FileInterceptor } from '@nestjs/platform-express';
 import { Exclude } from 'class-transformer';
 import compression from 'compression';
-import { request } from 'node:http';
+import { once } from 'node:events';
+import { createServer, request } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { Readable } from 'node:stream';
 import { Retryable, RetryContext, RetryModule, RetryService } from 'nestjs-retryable';
 import { Idempotent, MemoryIdempotencyStore } from 'nestjs-retryable/idempotency';
 import { defer, from, map, mergeMap, raceWith, retry, throwError } from 'rxjs';
+import { closeAfterTest } from '../support/apps.js';
 import { createGate, FaultyStore, logged, serve, type Platform } from './apps.js';
 
 let runs: number;
@@ -48,6 +51,14 @@ async function run(response?: unknown) {
 
 const fail = (error: unknown) => () => Promise.reject(error);
 const held = (value: unknown) => () => gate.pass().then(() => value);
+
+/** A service that answers every request with 500. */
+async function startBrokenService() {
+  const server = createServer((_request, response) => response.writeHead(500).end());
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  closeAfterTest({ close: async () => server.close().closeAllConnections() });
+  return `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+}
 
 class User {
   name = 'Ann';
@@ -365,6 +376,20 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
       expect(await post('/shaped')).toMatchObject({ text: first.text, replayed: true });
     });
 
+    it('replays even through an interceptor that fails on the stored body', async () => {
+      const toDto = {
+        intercept: (_context, next) => next.handle().pipe(map((order: any) => order.toDto())),
+      };
+      const { post } = await orders({}, (app) => app.useGlobalInterceptors(toDto));
+      work = () => ({ cost: 'secret', toDto: () => ({ id: 7 }) });
+      await post('/orders');
+      expect(await post('/orders')).toMatchObject({
+        status: 201,
+        text: '{"id":7}',
+        replayed: true,
+      });
+    });
+
     it('replays what an exception filter made of the error', async () => {
       const { post } = await orders();
       work = fail(new Declined('card 4242 is stolen'));
@@ -382,7 +407,7 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
         platform === 'express' ? app.use(compression()) : app.register(fastifyCompress),
       );
       work = () => ({ text: 'x'.repeat(5000) });
-      const answers = [];
+      const answers: unknown[] = [];
       for (const encoding of ['gzip', 'identity', 'gzip']) {
         const { headers, json } = await post('/orders', {
           headers: { 'accept-encoding': encoding },
@@ -440,6 +465,31 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
       },
     );
 
+    it('stores a retryable error that follows an unsafe write, and flags its replay', async () => {
+      const [{ post }, url] = await Promise.all([orders(), startBrokenService()]);
+      work = () => fetch(url, { method: 'POST' }).then(fail(new ServiceUnavailableException()));
+      for (const replayed of [false, true]) {
+        expect(await post('/orders')).toMatchObject({
+          status: 503,
+          headers: { 'retry-not-allowed': 'true' },
+          replayed,
+        });
+      }
+      expect(runs).toBe(1);
+    });
+
+    it("runs again after a write that carried the record's key", async () => {
+      const [{ post }, url] = await Promise.all([orders(), startBrokenService()]);
+      work = () => {
+        const headers = { 'idempotency-key': RetryContext.current()!.idempotencyKey };
+        return fetch(url, { method: 'POST', headers }).then(
+          fail(new ServiceUnavailableException()),
+        );
+      };
+      await post('/orders');
+      expect([(await post('/orders')).replayed, runs]).toEqual([false, 2]);
+    });
+
     it('claims no key for a request that a pipe refuses, and replays before pipes run', async () => {
       const { post } = await orders();
       expect((await post('/validated')).status).toBe(400);
@@ -492,6 +542,19 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
         replayed: true,
       });
       expect(runs).toBe(1);
+    });
+
+    it("does not stop the method's own requests with its deadline", async () => {
+      const [{ post, postUntilDone }, url] = await Promise.all([orders(), startBrokenService()]);
+      work = async () => {
+        await new Promise((resolve) => setTimeout(resolve, 60));
+        return {
+          downstream: (await fetch(url)).status,
+          remainingMs: RetryContext.current()!.remainingMs,
+        };
+      };
+      await post('/orders', { headers: { 'retry-deadline-ms': '30' } });
+      expect([(await postUntilDone('/orders')).text, runs]).toEqual(['{"downstream":500}', 1]);
     });
 
     it('finds the result, shaped as usual, after a timeout interceptor answered for it', async () => {
@@ -549,6 +612,22 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
       expect(logged).toEqual([expect.stringContaining('Raise maxBytes')]);
     });
   });
+});
+
+it('sends one response on Fastify when another is begun while the first waits for the store', async () => {
+  @Catch()
+  class SendsTwice {
+    catch(_error, host) {
+      const reply = host.switchToHttp().getResponse();
+      reply.status(404).send('first');
+      reply.send('second');
+    }
+  }
+  const { post } = await serve('fastify', { controllers: [Orders] }, {}, (app) =>
+    app.useGlobalFilters(new SendsTwice()),
+  );
+  work = fail(new NotFoundException());
+  expect([(await post('/orders')).text, (await post('/orders')).text]).toEqual(['first', 'first']);
 });
 
 it('tells uploads apart by their fields and files, whatever the order of the decorators', async () => {

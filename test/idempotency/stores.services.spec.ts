@@ -197,6 +197,14 @@ describe('PostgresIdempotencyStore', () => {
     expect([await billing.charge('a'), await billing.charge('a')]).toEqual([1, 1]);
   });
 
+  it('goes on when its session is swapped, as behind PgBouncer', async () => {
+    const pool = connectPostgres({ max: 1 });
+    const billing = await billingOn(new PostgresIdempotencyStore(pool));
+    await billing.charge('swapped');
+    await pool.query('DISCARD ALL');
+    expect([await billing.charge('swapped'), await billing.charge('next')]).toEqual([1, 2]);
+  });
+
   it('clears any number of expired rows, from two replicas at once', async () => {
     const pool = connectPostgres();
     const store = new PostgresIdempotencyStore(pool, { table: 'old' });

@@ -26,6 +26,7 @@ interface FastifyReply extends ResponseHead {
   raw: ServerResponse;
   sent: boolean;
   header(name: string, value: unknown): unknown;
+  send: () => unknown;
   [TAP]?: Tap;
 }
 
@@ -91,7 +92,12 @@ export function runFastifyTap(
   const tap = reply[TAP];
   if (!tap) return done(null, payload);
   reply[TAP] = undefined;
-  tap(toBuffer(payload)).then((body) => done(null, body ?? payload), done);
+  // Before version 12, Nest does not await a redirect, and Fastify would send a second response.
+  const { send } = reply;
+  reply.send = () => reply;
+  tap(toBuffer(payload))
+    .finally(() => (reply.send = send))
+    .then((body) => done(null, body ?? payload), done);
 }
 
 function toBuffer(chunk: unknown, encoding?: BufferEncoding): Buffer | undefined {

@@ -1,5 +1,6 @@
 import { readOptions } from '../../settings/read-options.js';
 import { Setting } from '../../settings/setting.js';
+import { digest } from '../digest.js';
 import type { IdempotencyStore } from './idempotency-store.js';
 import {
   CLEARING_BATCH,
@@ -15,7 +16,7 @@ interface QueryResult {
 
 /** The part of a pg `Pool` that the store uses. */
 export interface PostgresPool {
-  query(text: string, values?: unknown[]): Promise<QueryResult>;
+  query(statement: { text: string; name?: string; values?: unknown[] }): Promise<QueryResult>;
 }
 
 export interface PostgresIdempotencyStoreOptions {
@@ -29,11 +30,15 @@ export interface PostgresIdempotencyStoreOptions {
 const UNDEFINED_TABLE = '42P01';
 /** How a lost race shows where the default isolation level is above READ COMMITTED. */
 const SERIALIZATION_FAILURE = '40001';
+/** A prepared statement is missing, or is there already: a pooler is swapping sessions. */
+const SESSION_SWAPPED = ['26000', '42P05'];
 const MOST_LOST_RACES = 10;
 
 /** One row for each record, in a table made on first use. The pool stays its owner's to close. */
 export class PostgresIdempotencyStore implements IdempotencyStore {
   private readonly statements: Statements;
+  /** Planning `put` costs more than running it, so it is prepared wherever that works. */
+  private preparedName: string | undefined;
   private creation: Promise<unknown> | undefined;
 
   constructor(
@@ -46,15 +51,21 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
     }
     const { table } = readOptions(options, setting, { table: readTableName });
     this.statements = statementsFor(table ?? 'idempotency_records');
+    this.preparedName = `idempotency_${digest(this.statements.put)}`;
   }
 
   async put(id: string, claim: string, record: string, ttlMs: number): Promise<string | undefined> {
     for (let race = 0; race < MOST_LOST_RACES; race++) {
       try {
-        const { rows } = await this.query(this.statements.put, [id, claim, record, ttlMs]);
+        const { rows } = await this.query(
+          this.statements.put,
+          [id, claim, record, ttlMs],
+          this.preparedName,
+        );
         if (rows.length > 0) return rows[0].record ?? undefined;
       } catch (error) {
-        if (!hasCode(error, SERIALIZATION_FAILURE)) throw error;
+        if (SESSION_SWAPPED.some((code) => hasCode(error, code))) this.preparedName = undefined;
+        else if (!hasCode(error, SERIALIZATION_FAILURE)) throw error;
       }
     }
     throw new Error(`Other sessions changed the record ${MOST_LOST_RACES} times in a row`);
@@ -71,16 +82,16 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
   }
 
   /** Creating only what proves missing lets a role with no CREATE right use a migrated table. */
-  private async query(text: string, values?: unknown[]): Promise<QueryResult> {
+  private async query(text: string, values?: unknown[], name?: string): Promise<QueryResult> {
     try {
-      return await this.pool.query(text, values);
+      return await this.pool.query({ text, values, name });
     } catch (error) {
       if (!hasCode(error, UNDEFINED_TABLE)) throw error;
     }
     await (this.creation ??= this.pool
-      .query(this.statements.create)
+      .query({ text: this.statements.create })
       .finally(() => (this.creation = undefined)));
-    return this.pool.query(text, values);
+    return this.pool.query({ text, values, name });
   }
 }
 
