@@ -2,6 +2,7 @@ import type { Scope } from '../../engine/scope.js';
 import { Exchange, refusalIn, sendingScope } from './exchange.js';
 import { headersFor, withOwnHeaders } from './own-headers.js';
 import { harmlessly } from './patch.js';
+import { isTelemetry } from './telemetry.js';
 import { UnseenFetch } from './unseen-fetch.js';
 
 // fetch hands each request, and each redirect that it follows, to an undici dispatcher. Standing
@@ -48,6 +49,7 @@ function begin(scope: Scope, options: DispatchOptions, handler: Handler): Hop | 
   if (options.upgrade || options.method === 'CONNECT') return undefined;
   dispatched++;
   UnseenFetch.claim(scope, options.method, options.origin);
+  if (isTelemetry(options.method, options.path, () => options.headers)) return undefined;
   return new (handler.onRequestStart ? ControllerHop : CallbackHop)(scope, handler);
 }
 

@@ -61,8 +61,7 @@ function withAbortReason(sender: Scope, outcome: Promise<Response>): Promise<Res
   const scope = binding(sender);
   if (!scope?.abortable) return outcome;
   return Promise.resolve(outcome).catch((error: unknown) => {
-    const { abortion } = scope;
-    throw abortion && field(error, 'cause') === abortion.reason ? abortion.reason : error;
+    throw scope.abortion ? scope.abortion.reason : error;
   });
 }
 

@@ -8,6 +8,7 @@ import { shared } from '../../engine/shared.js';
 import { Exchange, refusalIn, sendingScope } from './exchange.js';
 import { headersFor, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
 import { harmlessly, Patch } from './patch.js';
+import { isTelemetry } from './telemetry.js';
 
 // The hooks are on prototypes, beneath `http.request`. So they also see a function that was imported
 // by name or kept earlier, and never meet the wrappers that tracers and mocks put around it.
@@ -15,7 +16,7 @@ import { harmlessly, Patch } from './patch.js';
 type AddRequest = (this: http.Agent, request: ClientRequest, ...rest: unknown[]) => void;
 type StoreHeader = (this: ClientRequest, firstLine: string, headers: unknown) => void;
 
-/** Null for a request that was made outside any scope, wherever it is finished. */
+/** Null for a request that belongs to no scope, wherever it is finished. */
 const exchanges = shared('http-exchanges', () => new WeakMap<ClientRequest, NodeExchange | null>());
 
 export function patchNodeHttp(): Patch<unknown>[] {
@@ -31,7 +32,7 @@ export function patchNodeHttp(): Patch<unknown>[] {
   );
   // Every way of giving headers ends here, where they become text.
   const flush = new Patch<StoreHeader>(
-    http.ClientRequest.prototype,
+    clientRequestPrototype(),
     '_storeHeader',
     (storeHeader, patch) =>
       function (firstLine, headers) {
@@ -42,11 +43,18 @@ export function patchNodeHttp(): Patch<unknown>[] {
   return [creation, flush] as Patch<unknown>[];
 }
 
+/** nock puts a subclass in the place of `http.ClientRequest`. */
+function clientRequestPrototype(prototype: object = http.ClientRequest.prototype): object {
+  const parent = Reflect.getPrototypeOf(prototype)!;
+  return parent instanceof http.OutgoingMessage ? clientRequestPrototype(parent) : prototype;
+}
+
 function exchangeOf(request: ClientRequest): NodeExchange | null {
   let exchange = exchanges.get(request);
   if (exchange !== undefined) return exchange;
   const scope = sendingScope();
-  exchanges.set(request, (exchange = scope ? new NodeExchange(scope, request) : null));
+  const tied = scope && !isTelemetry(request.method, request.path, () => request.getHeaders());
+  exchanges.set(request, (exchange = tied ? new NodeExchange(scope, request) : null));
   exchange?.start();
   return exchange;
 }

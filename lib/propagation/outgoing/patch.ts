@@ -14,7 +14,7 @@ export class Patch<T> {
     this.original = Reflect.get(holder, key);
     this.inherited = !Object.hasOwn(holder, key);
     this.replacement = replace(this.original, this);
-    Reflect.set(holder, key, this.replacement);
+    this.put(this.replacement);
   }
 
   get outermost(): boolean {
@@ -26,7 +26,13 @@ export class Patch<T> {
     this.active = false;
     if (!this.outermost) return;
     if (this.inherited) Reflect.deleteProperty(this.holder, this.key);
-    else Reflect.set(this.holder, this.key, this.original);
+    else this.put(this.original);
+  }
+
+  /** Not an assignment, since a mock can leave the property read-only. */
+  private put(value: T): void {
+    const added = this.inherited && { configurable: true };
+    Reflect.defineProperty(this.holder, this.key, { value, writable: true, ...added });
   }
 }
 

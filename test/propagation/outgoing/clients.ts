@@ -14,7 +14,7 @@ export interface Sending {
 /** Sends a request and reads the whole answer, as an app would. Throws unless it is a success. */
 export type Client = (url: string, sending?: Sending) => Promise<unknown>;
 
-const bodyFor = ({ method = 'GET' }: Sending) => (method === 'GET' ? undefined : 'order');
+const bodyFor = ({ method = 'GET' }: Sending) => (method.startsWith('P') ? 'order' : undefined);
 
 export async function read(response: Pick<Response, 'text' | 'ok'>) {
   const body = await response.text();
