@@ -1,0 +1,63 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import {
+  Injectable,
+  type CallHandler,
+  type ExecutionContext,
+  type NestInterceptor,
+} from '@nestjs/common';
+import { Observable } from 'rxjs';
+import { storage, type Scope } from '../engine/scope.js';
+import { openRequest, scopeOf } from '../propagation/incoming/http-request.js';
+import { settingsOf } from '../propagation/options.js';
+import { bindingOf, injectBinding } from './binding.js';
+
+/**
+ * Carries the flag and the deadline in and out of a request. `RetryModule.forRoot` binds it
+ * globally. Binding it again, or without the module, is safe.
+ */
+@Injectable()
+export class RetryContextInterceptor implements NestInterceptor {
+  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+    switch (context.getType<string>()) {
+      case 'http':
+        return this.interceptHttp(context, next);
+      case 'ws':
+        // A connection outlives any request, so each message stands alone.
+        return storage.getStore() ? handleIn(undefined, next) : next.handle();
+      default:
+        return next.handle();
+    }
+  }
+
+  /** The server has usually opened the scope, but callback-style middleware can lose it or swap it. */
+  private interceptHttp(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+    const response = unwrap<ServerResponse>(context.getArgByIndex(1));
+    const scope = scopeOf(response) ?? this.open(unwrap(context.getArgByIndex(0)), response);
+    return !scope || isRunningIn(scope) ? next.handle() : handleIn(scope, next);
+  }
+
+  private open(request: IncomingMessage, response: ServerResponse): Scope | undefined {
+    if (typeof response.writeHead !== 'function' || response.headersSent) return undefined;
+    const { runtime } = bindingOf(this);
+    return openRequest(runtime, settingsOf(runtime), request, response);
+  }
+}
+
+injectBinding(RetryContextInterceptor.prototype);
+
+/** Fastify keeps Node's request and response in `raw`. */
+function unwrap<T>(message: T & { raw?: T }): T {
+  return message.raw ?? message;
+}
+
+function isRunningIn(scope: Scope): boolean {
+  let running = storage.getStore();
+  while (running && running !== scope) running = running.parent;
+  return running === scope;
+}
+
+function handleIn(scope: Scope | undefined, next: CallHandler): Observable<unknown> {
+  return new Observable((subscriber) =>
+    storage.run(scope, () => next.handle().subscribe(subscriber)),
+  );
+}

@@ -1,0 +1,65 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { RequestScope } from '../../engine/request-scope.js';
+import { now } from '../../time/clock.js';
+
+/** How long a request whose client has gone stays in force, if its handler never answers. */
+const UNANSWERED_MS = 60_000;
+
+/** Tells the scope if the client goes before it has its answer. */
+export function watchClient(
+  scope: RequestScope,
+  request: IncomingMessage,
+  response: ServerResponse,
+): void {
+  const onClose = (): void => {
+    if (scope.ended) return;
+    endWithHandler(scope, response);
+    // Any other method may write, and is better finished than left halfway.
+    if (request.method === 'GET' || request.method === 'HEAD') scope.disconnect();
+  };
+  if (response.destroyed) return onClose();
+  if (response.socket) return void response.on('close', onClose);
+
+  // A pipelined response hears nothing of the connection until its turn comes.
+  const waiting = queuedOn(request);
+  waiting?.add(onClose);
+  response.once('socket', () => waiting?.delete(onClose));
+  response.on('close', onClose);
+}
+
+const queues = new WeakMap<object, Set<() => void>>();
+
+/** One listener for each connection, however many requests are queued on it. */
+function queuedOn({ socket }: IncomingMessage): Set<() => void> | undefined {
+  // A serverless adapter's socket is a plain object.
+  if (typeof socket?.once !== 'function') return undefined;
+  const known = queues.get(socket);
+  if (known) return known;
+  const waiting = new Set<() => void>();
+  queues.set(socket, waiting);
+  socket.once('close', () => waiting.forEach((onClose) => onClose()));
+  return waiting;
+}
+
+/**
+ * Node writes no headers to a closed response. A scope that stayed open for that reason would bind
+ * the timers and pools that began inside it for good.
+ */
+function endWithHandler(scope: RequestScope, response: ServerResponse): void {
+  const finish = (): void => {
+    clearInterval(patience);
+    scope.end();
+  };
+  const patience = setInterval(() => {
+    const { deadline } = scope;
+    if (deadline === Infinity || deadline <= now()) finish();
+  }, UNANSWERED_MS).unref();
+  response.once('pipe', finish);
+  for (const name of ['write', 'end'] as const) {
+    const original = Reflect.get(response, name) as (...args: unknown[]) => never;
+    response[name] = (...args: unknown[]) => {
+      finish();
+      return original.apply(response, args);
+    };
+  }
+}

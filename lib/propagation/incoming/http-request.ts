@@ -1,0 +1,60 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { FLAG_HEADER } from '../../classify/headers.js';
+import { RequestScope } from '../../engine/request-scope.js';
+import type { Runtime } from '../../engine/runtime.js';
+import type { PropagationSettings } from '../options.js';
+import { NO_TERMS, readInheritance } from '../request-headers.js';
+import { accepts } from '../trust.js';
+import { watchClient } from './departure.js';
+
+const SCOPE: unique symbol = Symbol.for('nestjs-retryable.request');
+
+type ScopedResponse = ServerResponse & { [SCOPE]?: RequestScope };
+type WriteHead = (this: ServerResponse, status: number, ...rest: unknown[]) => ServerResponse;
+
+export function scopeOf(response: ScopedResponse): RequestScope | undefined {
+  return response[SCOPE];
+}
+
+/** Opens the scope of an HTTP request, which lasts until the response's headers are written. */
+export function openRequest(
+  runtime: Runtime,
+  settings: PropagationSettings,
+  request: IncomingMessage,
+  response: ScopedResponse,
+): RequestScope {
+  const { headers } = request;
+  const asked = readInheritance(headers);
+  const trusted = asked !== NO_TERMS && accepts(settings, request.socket?.remoteAddress, headers);
+  const { held, callerMs } = trusted ? asked : NO_TERMS;
+  const scope = new RequestScope(runtime, { held, callerMs, serviceMs: settings.deadline });
+  response[SCOPE] = scope;
+  endWithHeaders(scope, response);
+  watchClient(scope, request, response);
+  return scope;
+}
+
+/** Every way of answering goes through `writeHead`, and only there is the status final. */
+function endWithHeaders(scope: RequestScope, response: ServerResponse): void {
+  const own = Object.hasOwn(response, 'writeHead') ? Reflect.get(response, 'writeHead') : undefined;
+  const writeHead: WriteHead = function (...args) {
+    const [status] = args;
+    if (status >= 400 && scope.forbidsRetry && !this.headersSent) forbidRetry(scope, this, status);
+    // Looked up now, because Express changes the prototype after the scope has been opened.
+    const original = (own ?? Object.getPrototypeOf(this).writeHead) as WriteHead;
+    const result = original.apply(this, args);
+    scope.end();
+    return result;
+  };
+  response.writeHead = writeHead;
+}
+
+function forbidRetry(
+  { retryAfterMs }: RequestScope,
+  response: ServerResponse,
+  status: number,
+): void {
+  response.setHeader(FLAG_HEADER, 'true');
+  if (status !== 503 || retryAfterMs === undefined || response.hasHeader('retry-after')) return;
+  response.setHeader('retry-after', String(Math.max(1, Math.ceil(retryAfterMs / 1000))));
+}
