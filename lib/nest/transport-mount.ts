@@ -62,7 +62,7 @@ function patchServers(nest: Microservices): void {
       const server = this.serverInstance ?? this.server;
       // A custom strategy need not extend Nest's Server.
       if (!runtime || !(server instanceof nest.Server)) return;
-      if (server instanceof nest.ServerGrpc) watchGrpcServer(server, runtime);
+      if (server instanceof nest.ServerGrpc) watchGrpcServer(server as MessageServer, runtime);
       else watchMessageServer(server, runtime);
     };
   patch(nest.NestMicroservice.prototype, 'registerListeners', watchServer);

@@ -17,13 +17,27 @@ type Callback = (error: unknown, value?: unknown, trailers?: unknown, flags?: nu
 
 export type Catch = (this: unknown, exception: unknown, host: { getArgs(): unknown[] }) => unknown;
 
-export function watchGrpcServer(server: Server, runtime: Runtime): void {
+export interface GrpcServer extends Server {
+  /** Nest's reply when an exception filter has thrown. Older versions give none. */
+  toInternalError?(error: unknown): unknown;
+}
+
+export function watchGrpcServer(server: GrpcServer, runtime: Runtime): void {
+  const rejected = new WeakMap<object, GrpcScope>();
   scopeHandlers(server, (args) => {
     const scope = new GrpcScope(runtime, callAmong(args)!);
     // A @GrpcStreamCall handler answers by itself.
     if (typeof args[1] === 'function') args[1] = scope.flagging(args[1] as Callback);
+    scope.onRejection = (error) => isObject(error) && rejected.set(error, scope);
     return scope;
   });
+
+  const toInternalError = server.toInternalError?.bind(server);
+  if (!toInternalError) return;
+  server.toInternalError = (error) => {
+    const reply = toInternalError(error);
+    return rejected.get(error as object)?.toReply(reply) ?? reply;
+  };
 }
 
 /** Nest's own filters would hide our errors behind UNKNOWN. The user's filters come first. */
@@ -60,7 +74,7 @@ class GrpcScope extends MessageScope {
   }
 
   /** A copy with what grpc-js reads of an error, since the user's own may be frozen or shared. */
-  protected override toReply(error: unknown): unknown {
+  override toReply(error: unknown): unknown {
     if (!this.forbidsRetry) return error;
     return {
       code: field(error, 'code'),

@@ -5,6 +5,8 @@ import { storage } from '../../engine/scope.js';
 
 /** An incoming RPC, message or event, from before its guards until its first answer. */
 export class MessageScope extends RequestScope {
+  /** Told when the handler fails past its exception filters, so that Nest has to make up a reply. */
+  onRejection: ((error: unknown) => void) | undefined = undefined;
   private callerLeft = false;
 
   /** Runs Nest's handler: guards, interceptors, pipes, the method and exception filters. */
@@ -13,6 +15,9 @@ export class MessageScope extends RequestScope {
     try {
       result = await storage.run(this, handler);
       return isObservable(result) ? this.follow(result) : result;
+    } catch (error) {
+      this.onRejection?.(error);
+      throw error;
     } finally {
       if (!isObservable(result)) this.end();
     }
@@ -24,7 +29,7 @@ export class MessageScope extends RequestScope {
   }
 
   /** The error as the transport is to send it. */
-  protected toReply(error: unknown): unknown {
+  toReply(error: unknown): unknown {
     return error;
   }
 

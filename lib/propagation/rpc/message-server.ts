@@ -1,4 +1,4 @@
-import { field, textField } from '../../classify/field.js';
+import { field, isObject, textField } from '../../classify/field.js';
 import type { Inheritance } from '../../engine/request-scope.js';
 import type { Runtime } from '../../engine/runtime.js';
 import { storage } from '../../engine/scope.js';
@@ -6,8 +6,12 @@ import { inheritanceOf, scopeHandlers, type Server } from './incoming.js';
 import { MessageScope } from './message-scope.js';
 import { addFlag, type Reply } from './reply-flag.js';
 
+type Respond = (reply: Reply) => unknown;
+
 export interface MessageServer extends Server {
-  send(results: unknown, respond: (reply: Reply) => unknown): unknown;
+  send(results: unknown, respond: Respond): unknown;
+  /** In Nest 12. It answers by itself when an exception filter has thrown. */
+  handleRequest?(context: object, produce: unknown, respond: Respond): unknown;
 }
 
 /** Nobody waits for an event, and nobody but its consumer can retry it. */
@@ -15,23 +19,40 @@ const UNBOUND: Inheritance = { held: false, callerMs: Infinity, serviceMs: Infin
 
 /** Serves every transport but gRPC, custom ones too. */
 export function watchMessageServer(server: MessageServer, runtime: Runtime): void {
+  const rejected = new WeakMap<object, MessageScope>();
   scopeHandlers(server, ([, context], { isEventHandler }) => {
     if (isEventHandler) return new MessageScope(runtime, UNBOUND);
     const metadata = ask(context, 'getMetadata');
-    return new MessageScope(
-      runtime,
-      inheritanceOf(runtime, metadata, () => peerOf(context)),
-    );
+    const inheritance = inheritanceOf(runtime, metadata, () => peerOf(context));
+    const scope = new MessageScope(runtime, inheritance);
+    if (isObject(context)) scope.onRejection = () => rejected.set(context, scope);
+    return scope;
   });
 
+  // A scope hands its results on in its own context.
   const send = server.send.bind(server);
   server.send = (results, respond) =>
-    send(results, (reply) => {
-      // A scope hands its results on in its own context.
-      const scope = storage.getStore();
-      if (reply.err && scope instanceof MessageScope && scope.forbidsRetry) addFlag(reply);
-      return respond(reply);
-    });
+    send(
+      results,
+      flagging(respond, () => storage.getStore()),
+    );
+
+  const handleRequest = server.handleRequest?.bind(server);
+  if (!handleRequest) return;
+  server.handleRequest = (context, produce, respond) =>
+    handleRequest(
+      context,
+      produce,
+      flagging(respond, () => rejected.get(context)),
+    );
+}
+
+function flagging(respond: Respond, findScope: () => unknown): Respond {
+  return (reply) => {
+    const scope = reply.err && findScope();
+    if (scope instanceof MessageScope && scope.forbidsRetry) addFlag(reply);
+    return respond(reply);
+  };
 }
 
 /** Only TCP has a peer. */
