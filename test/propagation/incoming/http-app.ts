@@ -27,7 +27,8 @@ export async function createApp({ platform, options, prepare, ...metadata }: App
       ? new FastifyAdapter({ forceCloseConnections: true })
       : new ExpressAdapter();
   const app = module.createNestApplication(adapter, { logger: false, forceCloseConnections: true });
-  await prepare?.(closeAfterTest(app));
+  closeAfterTest(app);
+  await prepare?.(app);
   return app.init();
 }
 
