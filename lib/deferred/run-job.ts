@@ -38,7 +38,7 @@ export async function runJob(
   if (!handler) {
     return leaveAlone(job, log, `no @Deferred method here is named ${JSON.stringify(job.name)}`);
   }
-  const { attempts, since } = currentProgress(job);
+  const { attempts, since, waitMs } = currentProgress(job);
   let args: unknown[];
   try {
     args = argumentsOf(job);
@@ -52,7 +52,7 @@ export async function runJob(
     handler.instance,
     handler.method,
     args,
-    { attempts, idempotencyKey: job.id!, elapsedMs: Math.max(0, Date.now() - since) },
+    { attempts, waitMs, idempotencyKey: job.id!, elapsedMs: Math.max(0, Date.now() - since) },
     signal,
   );
   if (outcome.type === 'done') return { to: 'done' };

@@ -55,7 +55,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   protected startedAt: number | undefined = undefined;
   /** The budget that has paid for a retry which is yet to start. */
   private paidBy: RetryBudget | undefined = undefined;
-  private timingWeight = 0;
+  protected timingWeight = 0;
 
   constructor(
     readonly plan: Plan,
@@ -93,6 +93,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   get deadline(): number {
     return Math.min(this.ownDeadline, this.above?.deadline ?? Infinity);
+  }
+
+  protected get previousWait(): number | undefined {
+    return this.failure?.waitMs;
   }
 
   private get ownDeadline(): number {
@@ -279,7 +283,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   private consider(failure: Failure): void {
-    const previousWait = this.failure?.waitMs;
+    const { previousWait } = this;
     this.replaceFailure(failure);
     if (this.running && failure.rule) {
       // An earlier hedge may yet succeed. A server that asks for a pause gets no more of them.

@@ -15,6 +15,8 @@ export interface QueuedProgress {
   idempotencyKey: string;
   /** Since the call was made. */
   elapsedMs: number;
+  /** The wait that has just ended. */
+  waitMs: number | undefined;
 }
 
 export type QueuedOutcome =
@@ -41,6 +43,7 @@ export function runQueuedAttempt(
 
 class QueuedCall extends PromiseCall {
   private result: QueuedOutcome = { type: 'done' };
+  private waitedMs: number | undefined = undefined;
 
   override get durable(): boolean {
     return true;
@@ -50,10 +53,15 @@ class QueuedCall extends PromiseCall {
     return 'all';
   }
 
+  protected override get previousWait(): number | undefined {
+    return this.waitedMs;
+  }
+
   async resume(progress: QueuedProgress, signal: AbortSignal): Promise<QueuedOutcome> {
     this.attempts = progress.attempts;
     this.idempotencyKey = progress.idempotencyKey;
     this.startedAt = now() - progress.elapsedMs;
+    this.waitedMs = progress.waitMs;
     signal.addEventListener('abort', () =>
       this.abort({ cause: 'cancelled', reason: new CallCancelledError() }),
     );
@@ -87,6 +95,8 @@ class QueuedCall extends PromiseCall {
 
   private requeue(waitMs: number, failure: Failure): void {
     this.result = { type: 'retry', waitMs, attempts: this.attempts, error: failure.value };
+    // The call's duration is recorded by the attempt that ends it.
+    this.timingWeight = 0;
     this.finish();
     this.deliver(true, undefined);
   }

@@ -3,19 +3,21 @@ import { ModulesContainer } from '@nestjs/core';
 import type { Binding } from './binding.js';
 import { APP_BINDING } from './tokens.js';
 
-/**
- * Ends the app's waits before any other shutdown hook runs, since one of those may await a waiting
- * call. Nest has no earlier hook, but it destroys the modules nearest to the root first.
- */
+/** Nest has no hook before `onModuleDestroy`, but it destroys the modules nearest the root first. */
+export function destroyFirst(modules: ModulesContainer, type: object): void {
+  for (const module of modules.values()) {
+    if (module.metatype === type) module.distance = -1;
+  }
+}
+
+/** Ends the app's waits before any other shutdown hook runs, since one may await a waiting call. */
 @Module({})
 export class ShutdownModule implements OnModuleDestroy {
   constructor(
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    for (const module of modules.values()) {
-      if (module.metatype === ShutdownModule) module.distance = -1;
-    }
+    destroyFirst(modules, ShutdownModule);
   }
 
   onModuleDestroy(): void {
