@@ -1,7 +1,8 @@
 import { Backoff } from '../backoff/backoff.js';
 import { Plan } from '../engine/plan.js';
+import type { Runtime } from '../engine/runtime.js';
 import type { Binding } from '../nest/binding.js';
-import { ownerOf, type Site } from '../nest/decorated-method.js';
+import { ownerOf, type Owner, type Site } from '../nest/decorated-method.js';
 import { checkFallback } from '../nest/retryable-method.js';
 import type { RetryableOptions } from '../policy/options.js';
 import type { Layer } from '../policy/policy-book.js';
@@ -48,12 +49,12 @@ const readers = {
   maxRetryAfter: notForJobs,
 };
 
-/** One `@Deferred` method, and its plan for each instance. */
+/** One `@Deferred` method, and its plan for each app and class. */
 export class DeferredMethod {
   readonly name: string | undefined;
   private readonly policyName: string | undefined;
   private readonly options: Partial<Policy>;
-  private readonly plans = new WeakMap<object, Plan>();
+  private readonly plans = new WeakMap<Runtime, Map<Owner, Plan>>();
 
   constructor(
     readonly site: Site,
@@ -70,15 +71,17 @@ export class DeferredMethod {
   }
 
   planFor(binding: Binding, instance: object): Plan {
-    let plan = this.plans.get(instance);
-    if (plan?.runtime === binding.runtime) return plan;
-    const name = binding.freeName(this.site.nameIn(ownerOf(instance)));
+    const owner = ownerOf(instance);
+    const plans = this.plans.get(binding.runtime) ?? new Map<Owner, Plan>();
+    let plan = plans.get(owner);
+    if (plan) return plan;
+    const name = binding.freeName(this.site.nameIn(owner));
     const setting = new Setting(name);
     const layers = binding.book.layers(this.policyName, this.options, setting, [DEFAULTS]);
     plan = new Plan(binding.runtime, name, [...layers, FIXED], setting);
     checkFallback(plan, instance);
     binding.plans.set(name, plan);
-    this.plans.set(instance, plan);
+    this.plans.set(binding.runtime, plans.set(owner, plan));
     return plan;
   }
 }

@@ -28,6 +28,7 @@ export const queuesByApp = shared('deferred-queues', () => new WeakMap<Runtime, 
 export class DeferredQueue {
   readonly producer: Producer;
   private handlers: Handlers | undefined;
+  private checked = false;
   private consumer: Consumer | undefined;
 
   private constructor(
@@ -75,8 +76,14 @@ export class DeferredQueue {
     await enqueue(this.producer, handler.name, args);
   }
 
+  /** Throws if a method could not be run by a worker. For when all providers have been made. */
+  check(): void {
+    if (!this.checked) this.findHandlers();
+    this.checked = true;
+  }
+
   start(): void {
-    this.findHandlers();
+    this.check();
     this.producer.open();
     if (!this.settings.worker) return;
     this.consumer = startConsumer(this.backend, this.settings, {
@@ -93,7 +100,7 @@ export class DeferredQueue {
   }
 
   private findHandlers(): Handlers {
-    return (this.handlers = new Handlers(this.modules, this.app));
+    return (this.handlers = new Handlers(this.modules));
   }
 
   private announce(job: Job, { attempts, reason, error }: Progress): void {

@@ -1,5 +1,5 @@
 import type { PostgresPoolConfig, RedisOptions } from 'bullmq';
-import { readOptions } from '../settings/read-options.js';
+import { readOptions, type Readers } from '../settings/read-options.js';
 import {
   type Duration,
   type Numeric,
@@ -41,6 +41,8 @@ export interface QueueSettings {
   pollInterval: number;
 }
 
+const HIDDEN = '(not shown)';
+
 const DEFAULTS = {
   concurrency: 10,
   worker: true,
@@ -51,7 +53,7 @@ const DEFAULTS = {
 
 export function readQueueSettings(options: unknown): QueueSettings {
   const setting = new Setting('DeferredRetryModule');
-  const given = readOptions<QueueSettings>(options, setting, {
+  const readers: Readers<QueueSettings> = {
     queue: readQueueName,
     redis: connectionReader('url', ['redis', 'rediss']),
     postgres: connectionReader('connectionString', ['postgres', 'postgresql']),
@@ -60,14 +62,29 @@ export function readQueueSettings(options: unknown): QueueSettings {
     lease: timerReader(1000),
     shutdownTimeout: timerReader(0),
     pollInterval: timerReader(10),
-  });
+  };
+  const given = readOptions(withoutStrayValues(options, readers), setting, readers);
   if (!given.redis === !given.postgres) {
     throw new RetryConfigError(
       `${setting.owner}: set exactly one of redis and postgres, to a URL or the driver's options.`,
     );
   }
+  const schema = given.postgres?.schema;
+  if (schema !== undefined && !/^[a-z_]\w{0,62}$/i.test(schema)) {
+    setting
+      .child('postgres.schema')
+      .reject(schema, 'Use up to 63 letters, digits and underscores.');
+  }
   const queue = given.queue ?? readQueueName(undefined, setting.child('queue'));
   return { ...DEFAULTS, ...given, queue };
+}
+
+/** A URL under a wrong name is refused, and its password must not be shown. */
+function withoutStrayValues(options: unknown, known: object): unknown {
+  if (typeof options !== 'object' || options === null) return options && HIDDEN;
+  return Object.fromEntries(
+    Object.entries(options).map(([key, value]) => [key, key in known ? value : HIDDEN]),
+  );
 }
 
 /** A name that both backends store, and a log shows, as it is. */

@@ -1,5 +1,6 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { destroyFirst } from '../nest/shutdown.module.js';
 import { DEFERRED_QUEUE, type DeferredQueue } from './deferred-queue.js';
 
 /** Jobs use the app's providers, so the worker starts after all of them and stops before any. */
@@ -9,9 +10,7 @@ export class DeferredWorkerModule implements OnApplicationBootstrap, OnModuleDes
     @Inject(DEFERRED_QUEUE) private readonly queue: DeferredQueue,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    for (const module of modules.values()) {
-      if (module.metatype === DeferredWorkerModule) module.distance = -1;
-    }
+    destroyFirst(modules, DeferredWorkerModule);
   }
 
   onApplicationBootstrap(): void {

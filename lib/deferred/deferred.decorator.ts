@@ -28,7 +28,7 @@ export function Deferred(options?: DeferredOptions | string): DeferredDecorator 
     // RetryModule checks these at start-up, and so notices when DeferredRetryModule is missing.
     site.declare<Pick<RetryableMethod, 'planFor'>>(RETRYABLE, {
       planFor(binding, instance) {
-        queueOf(binding, site);
+        queueOf(binding, site).check();
         return method.planFor(binding, instance!);
       },
     });

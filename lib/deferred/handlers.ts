@@ -1,5 +1,5 @@
 import type { ModulesContainer } from '@nestjs/core';
-import { ownBinding, type Binding } from '../nest/binding.js';
+import { bindingOf, type Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
 import { discover } from '../nest/discovery.js';
 import { RetryConfigError } from '../settings/setting.js';
@@ -11,15 +11,14 @@ export class Handlers {
   private readonly byName = new Map<string, Handler>();
   private readonly byInstance = new Map<object, Map<DeferredMethod, Handler>>();
 
-  constructor(modules: ModulesContainer, app: Binding) {
+  constructor(modules: ModulesContainer) {
     for (const { wrapper, subject, declarations } of discover<DeferredMethod>(modules, DEFERRED)) {
       if (wrapper.isTransient || !wrapper.isDependencyTreeStatic()) {
         throw new RetryConfigError(
           `${declarations[0].site.nameIn(ownerOf(subject))}: @Deferred needs a singleton, since a worker runs it with no request, but this class is transient, request-scoped or depends on a request-scoped provider. Move the method to a singleton, and pass what it needs as arguments.`,
         );
       }
-      if (!this.byInstance.has(subject))
-        this.add(subject, declarations, ownBinding(subject) ?? app);
+      if (!this.byInstance.has(subject)) this.add(subject, declarations, bindingOf(subject));
     }
   }
 

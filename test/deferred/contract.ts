@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { jest } from '@jest/globals';
 import { Injectable, Module, NotFoundException } from '@nestjs/common';
 import { Backoff, RetryContext, RetryService } from 'nestjs-retryable';
 import { Deferred, DeferredQueueError, UnstorableValueError } from 'nestjs-retryable/deferred';
@@ -119,7 +120,34 @@ export function deferredContract(server: () => TestServer) {
         retries: 2,
         successesAfterRetry: 1,
         inFlight: 0,
+        duration: { count: 1 },
       });
+    });
+
+    it('build each decorrelated wait on the one before', async () => {
+      const { orders, events, reaches } = await start({
+        deferred: { backoff: Backoff.decorrelated(2) },
+        work: failUntil(4),
+      });
+      const random = jest.spyOn(Math, 'random').mockReturnValue(0.999);
+      await orders.notify();
+      await reaches().finally(() => random.mockRestore());
+      const waits = events.filter(({ type }) => type === 'retry');
+      expect(waits.map(({ waitMs }) => Math.round(waitMs))).toEqual([6, 18, 54]);
+    });
+
+    it('wait from 1 s to 1 h by default', async () => {
+      const { orders, events, service, reaches } = await start({ deferred: {}, work: fail });
+      await orders.notify();
+      const waits = () => events.filter(({ type }) => type === 'retry').map(({ waitMs }) => waitMs);
+      while (waits().length < 15) {
+        await reaches({ delayed: 1 });
+        await service.queue.promoteJobs();
+      }
+      for (const share of [waits()[0] / 1000, waits()[14] / 3_600_000]) {
+        expect(share).toBeGreaterThanOrEqual(0.5);
+        expect(share).toBeLessThanOrEqual(1);
+      }
     });
 
     it("number 30 by default, whatever forRoot's defaults and the budget say", async () => {
@@ -259,7 +287,7 @@ export function deferredContract(server: () => TestServer) {
 
     it("comes of an unanswered POST, unless it carried the job's key", async () => {
       const target = createServer((request) => request.socket.destroy()).listen(0, '127.0.0.1');
-      await once(target, 'listening');
+      await once(target.unref(), 'listening');
       const url = `http://127.0.0.1:${(target.address() as any).port}`;
       const { default: axios } = await import('axios');
       const { orders, service, reaches } = await start({
@@ -419,12 +447,12 @@ export function deferredContract(server: () => TestServer) {
           await orders.notify('from a hook');
         }
       }
-      const { orders, close, queue, runs, reaches } = await start({
+      const { orders, close, queue, runs } = await start({
         imports: [Database],
         work: () => opened.then(() => order.push('job finished')),
       });
       await orders.notify('running');
-      await reaches({ active: 1 });
+      await eventually(() => expect(runs).toHaveLength(1));
       const closed = close();
       await orders.notify('while closing');
       open();

@@ -1,0 +1,106 @@
+// Deferred calls beside raw BullMQ, on Redis and on PostgreSQL: `npm run build && node bench/deferred.js`.
+// Each round stores JOBS calls from CONCURRENCY callers, and ends when a worker in the same process
+// has run them all. The two subjects take turns, and the medians are compared.
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
+import { NestFactory } from '@nestjs/core';
+import { createPostgresBackend, Queue, Worker } from 'bullmq';
+import ts from 'typescript';
+import { Deferred, DeferredRetryModule } from '../dist/esm/deferred/index.js';
+import { decorated, library } from './calls/app.js';
+
+const JOBS = { redis: 10_000, postgres: 2000 };
+const CONCURRENCY = 10;
+const ROUNDS = 7;
+const TARGET = 0.8;
+
+const order = (n) => ({ orderId: `order-${n}`, cents: 1999, currency: 'EUR' });
+
+/** The tests' own launchers, which start throwaway servers on loopback. */
+async function launchers() {
+  const directory = new URL('../node_modules/.cache/bench-servers/', import.meta.url);
+  mkdirSync(directory, { recursive: true });
+  writeFileSync(new URL('package.json', directory), '{ "type": "module" }');
+  for (const name of ['free-port', 'server-process', 'redis-server', 'postgres-server']) {
+    const source = readFileSync(new URL(`../test/support/${name}.ts`, import.meta.url), 'utf8');
+    const options = { module: ts.ModuleKind.ES2022, target: ts.ScriptTarget.ES2022 };
+    writeFileSync(new URL(`${name}.js`, directory), ts.transpile(source, options));
+  }
+  return {
+    redis: (await import(new URL('redis-server.js', directory))).startRedis,
+    postgres: (await import(new URL('postgres-server.js', directory))).startPostgres,
+  };
+}
+
+async function raw(backend, url, work) {
+  const name = randomUUID();
+  const connection = backend === 'redis' ? { url } : { connectionString: url, migrate: true };
+  const factory = backend === 'redis' ? undefined : createPostgresBackend;
+  const queue = new Queue(name, { connection }, factory);
+  await queue.waitUntilReady();
+  const worker = new Worker(name, work, { connection, concurrency: CONCURRENCY }, factory);
+  return {
+    call: (n) => queue.add('run', order(n), { removeOnComplete: true }),
+    close: () => worker.close().then(() => queue.close()),
+  };
+}
+
+async function deferred(backend, url, work) {
+  const Subject = decorated(Deferred(), work);
+  const options = { queue: randomUUID(), [backend]: url, concurrency: CONCURRENCY };
+  const imports = [library.RetryModule.forRoot(), DeferredRetryModule.forRoot(options)];
+  const root = { module: class App {}, imports, providers: [Subject] };
+  const app = await NestFactory.createApplicationContext(root, { logger: false });
+  const subject = app.get(Subject);
+  return { call: (n) => subject.run(order(n)), close: () => app.close() };
+}
+
+/** Jobs a second, from the first call to the last run. */
+async function round(subject, backend, url) {
+  let left;
+  let allRun;
+  const { call, close } = await subject(backend, url, async () => {
+    if (--left === 0) allRun();
+  });
+  async function run(jobs) {
+    const finished = new Promise((resolve) => (allRun = resolve));
+    let next = 0;
+    left = jobs;
+    const caller = async () => {
+      while (next < jobs) await call(next++);
+    };
+    await Promise.all([finished, ...Array.from({ length: CONCURRENCY }, caller)]);
+  }
+  await run(100);
+  const startedAt = performance.now();
+  await run(JOBS[backend]);
+  const rate = JOBS[backend] / ((performance.now() - startedAt) / 1000);
+  await close();
+  return rate;
+}
+
+const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
+
+const rows = {};
+for (const [backend, start] of Object.entries(await launchers())) {
+  const server = await start();
+  const rates = { raw: [], deferred: [] };
+  try {
+    for (let n = 0; n < ROUNDS; n++) {
+      for (const subject of n % 2 ? [raw, deferred] : [deferred, raw]) {
+        rates[subject.name].push(await round(subject, backend, server.url));
+      }
+    }
+  } finally {
+    await server.stop();
+  }
+  const ratios = rates.deferred.map((rate, n) => rate / rates.raw[n]);
+  rows[backend] = {
+    'BullMQ jobs/s': Math.round(median(rates.raw)),
+    '@Deferred jobs/s': Math.round(median(rates.deferred)),
+    ratio: Number(median(ratios).toFixed(2)),
+    range: `${Math.min(...ratios).toFixed(2)} to ${Math.max(...ratios).toFixed(2)}`,
+    [`at least ${TARGET}`]: median(ratios) >= TARGET,
+  };
+}
+console.table(rows);
