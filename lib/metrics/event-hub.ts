@@ -1,5 +1,6 @@
 import { channel } from 'node:diagnostics_channel';
 import type { RetryEvent } from './events.js';
+import { publicName } from './public-name.js';
 
 /** The `node:diagnostics_channel` that carries the events of every app in the process. */
 export const RETRY_CHANNEL = 'nestjs-retryable';
@@ -16,7 +17,10 @@ export class EventHub {
     return () => this.listeners.delete(listener);
   }
 
+  /** Takes the event over: the name in it is changed to its public form. */
   emit(event: RetryEvent): void {
+    if ('method' in event) event.method = publicName(event.method);
+    else event.dependency = publicName(event.dependency);
     for (const listener of this.listeners) {
       try {
         listener(event);

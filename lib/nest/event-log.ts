@@ -1,23 +1,36 @@
 import { Logger } from '@nestjs/common';
 import type { Runtime } from '../engine/runtime.js';
-import type { SafetyRule } from '../metrics/events.js';
+import { LineRation } from './log/line-ration.js';
+import { lineFor, type Topic } from './log/lines.js';
+import { LogWindow } from './log/log-window.js';
+import { SafetyAdvice } from './log/safety-advice.js';
 
-const ADVICE: Record<SafetyRule, string> = {
-  unsafeWrite:
-    'it may already have written. To allow it, send RetryContext.current().idempotencyKey as the Idempotency-Key header, or set idempotent: true.',
-  spentStream:
-    'a stream argument has been read, or a response argument has sent its headers. To allow it, open the stream inside the method.',
-  transactionConflict:
-    "the error aborted a database transaction. To allow it, set retryAt: 'here' on the method that owns the transaction, or name isTransactionConflict in retryOn.",
-};
-
+/** Writes an app's events to Nest's logger, a few lines a second at most. */
 export function logEvents(runtime: Runtime): void {
   const logger = new Logger('Retryable');
-  const said = new Set<string>();
-  runtime.events.listen((event) => {
-    if (event.type !== 'stopped' || !event.withheldBy) return;
-    const line = `${event.method} was not retried: ${ADVICE[event.withheldBy]}`;
-    if (!said.has(line)) logger.warn(line);
-    said.add(line);
+  const advice = new SafetyAdvice(logger);
+  const rations: Record<Topic, LineRation> = {
+    progress: new LineRation(logger, 'log'),
+    failures: new LineRation(logger, 'warn'),
+    dependencies: new LineRation(logger, 'warn'),
+  };
+  const window = new LogWindow(() => {
+    for (const each of [advice, ...Object.values(rations)]) each.summarize();
   });
+
+  runtime.events.listen((event) => {
+    const said = lineFor(event);
+    const advised = event.type === 'stopped' && event.withheldBy;
+    if (!said && !advised) return;
+    window.advance();
+    if (said && !rations[said[0]].write(said[1])) window.endInTime();
+    if (advised && !advice.give(advised, event.method)) window.endInTime();
+  });
+
+  // After its shutdown hooks Nest ends the process by a signal, which runs no 'exit' listener.
+  const close = runtime.close.bind(runtime);
+  runtime.close = () => {
+    close();
+    window.end();
+  };
 }

@@ -1,0 +1,82 @@
+import type { Logger } from '@nestjs/common';
+import { WINDOW_SECONDS } from './log-window.js';
+
+const MOST_LINES = 5;
+const MOST_LINES_PER_SUBJECT = 3;
+const MOST_SUMMARIES = 2;
+/** Further subjects in one window are counted by kind only. */
+const MOST_SUBJECTS = 1000;
+
+export interface Line {
+  level: 'log' | 'warn';
+  /** What a summary calls a number of such lines. */
+  kind: string;
+  /** The method or dependency. */
+  subject: string;
+  text(): string;
+}
+
+interface Tally {
+  written: number;
+  held: number;
+  latest: Line;
+}
+
+/** Writes the first few lines of a window, and counts the others for its end. */
+export class LineRation {
+  private written = 0;
+  private readonly tallies = new Map<string, Tally>();
+  private readonly heldByKind = new Map<string, number>();
+
+  constructor(
+    private readonly logger: Logger,
+    private readonly summaryLevel: Line['level'],
+  ) {}
+
+  /** False if the line was held back. */
+  write(line: Line): boolean {
+    const tally = this.tallyOf(line);
+    if (tally && this.written < MOST_LINES && tally.written < MOST_LINES_PER_SUBJECT) {
+      this.written++;
+      tally.written++;
+      this.logger[line.level](line.text());
+      return true;
+    }
+    if (tally) {
+      tally.held++;
+      tally.latest = line;
+    }
+    this.heldByKind.set(line.kind, (this.heldByKind.get(line.kind) ?? 0) + 1);
+    return false;
+  }
+
+  /** Accounts for every line that was held back, and starts afresh. */
+  summarize(): void {
+    const rest = new Map(this.heldByKind);
+    const busiest = [...this.tallies.values()]
+      .filter(({ held }) => held > 0)
+      .sort((a, b) => b.held - a.held)
+      .slice(0, MOST_SUMMARIES);
+    this.written = 0;
+    this.tallies.clear();
+    this.heldByKind.clear();
+
+    const log = (text: string): void => this.logger[this.summaryLevel](text);
+    const span = `in the last ${WINDOW_SECONDS} s`;
+    for (const { held, latest } of busiest) {
+      rest.set(latest.kind, rest.get(latest.kind)! - held);
+      log(`${latest.text()} [the latest of ${held} not shown ${span}]`);
+    }
+    const counts = [...rest].filter(([, held]) => held > 0);
+    if (counts.length === 0) return;
+    log(`Also not shown ${span}: ${counts.map(([kind, held]) => `${kind}: ${held}`).join(', ')}`);
+  }
+
+  private tallyOf(line: Line): Tally | undefined {
+    const key = `${line.kind} ${line.subject}`;
+    if (!this.tallies.has(key) && this.tallies.size < MOST_SUBJECTS) {
+      this.tallies.set(key, { written: 0, held: 0, latest: line });
+    }
+    return this.tallies.get(key);
+  }
+}
