@@ -1,0 +1,7 @@
+export { RetryOtelModule } from './retry-otel.module.js';
+export type {
+  OtelMeterProvider,
+  RetryOtelAsyncOptions,
+  RetryOtelOptions,
+  RetryOtelOptionsFactory,
+} from './retry-otel.module.js';

@@ -1,0 +1,71 @@
+import { Module, type DynamicModule } from '@nestjs/common';
+import type { MeterProvider } from '@opentelemetry/api';
+import type { AsyncOptions } from '../nest/async-options.js';
+import type { Binding } from '../nest/binding.js';
+import { loadPeer } from '../settings/load-peer.js';
+import { readOptions } from '../settings/read-options.js';
+import { Setting } from '../settings/setting.js';
+import { exporterModule } from '../telemetry/exporter-module.js';
+import { Instruments } from './instruments.js';
+import { attributesOf, SPAN_EVENT } from './span-events.js';
+
+/** OpenTelemetry's `MeterProvider`. */
+export interface OtelMeterProvider {
+  getMeter(name: string): unknown;
+}
+
+export interface RetryOtelOptions {
+  /** Default: the global provider, which must be set before the app is created. */
+  meterProvider?: OtelMeterProvider;
+}
+
+export interface RetryOtelOptionsFactory {
+  createRetryOtelOptions(): RetryOtelOptions | Promise<RetryOtelOptions>;
+}
+
+export type RetryOtelAsyncOptions = AsyncOptions<RetryOtelOptions, RetryOtelOptionsFactory>;
+
+/** Reports the app's metrics to OpenTelemetry, and adds an event to the active span for each retry. */
+@Module({})
+export class RetryOtelModule {
+  static forRoot(options: RetryOtelOptions = {}): DynamicModule {
+    return this.forRootAsync({ useFactory: () => options });
+  }
+
+  static forRootAsync(options: RetryOtelAsyncOptions): DynamicModule {
+    return exporterModule(RetryOtelModule, options, 'createRetryOtelOptions', start);
+  }
+}
+
+async function start(app: Binding, options: unknown): Promise<() => void> {
+  const owner = 'RetryOtelModule';
+  const { meterProvider } = readOptions<{ meterProvider: MeterProvider }>(
+    options,
+    new Setting(owner),
+    {
+      meterProvider: (value, setting) =>
+        typeof (value as MeterProvider | null)?.getMeter === 'function'
+          ? (value as MeterProvider)
+          : setting.reject(value, 'Use a MeterProvider.'),
+    },
+  );
+  const { metrics, trace } = await loadPeer(
+    owner,
+    '@opentelemetry/api',
+    () => import('@opentelemetry/api'),
+  );
+  const instruments = Instruments.of(meterProvider ?? metrics.getMeterProvider());
+  instruments.add(app);
+
+  const stopListening = app.runtime.events.listen((event) => {
+    if (event.type !== 'retry' && event.type !== 'hedge') return;
+    if (event.type === 'retry')
+      instruments.waits.record(event.waitMs / 1000, { method: event.method });
+    const span = trace.getActiveSpan();
+    if (span?.isRecording()) span.addEvent(SPAN_EVENT, attributesOf(event));
+  });
+  return () => {
+    stopListening();
+    instruments.remove(app);
+  };
+}

@@ -1,0 +1,141 @@
+import type { MethodMetrics } from '../metrics/counters.js';
+import { STOP_REASONS } from '../metrics/stop-reason.js';
+import type { CircuitState, DependencyState } from '../protection/dependency.js';
+import type { Reading } from './readings.js';
+
+export interface Point {
+  labels: Record<string, string>;
+  value: number;
+}
+
+/** A metric that both exporters offer. */
+export interface MetricFamily {
+  /** Words joined by dots, without a prefix. */
+  name: string;
+  type: 'counter' | 'gauge';
+  help: string;
+  points(reading: Reading): Point[];
+}
+
+/** One series for each method or dependency that has such a value. */
+type Series<T> = [value: (member: T) => number | undefined, labels?: Point['labels']];
+
+const CIRCUIT_STATES: CircuitState[] = ['closed', 'open', 'halfOpen', 'forcedOpen'];
+
+export const METRIC_FAMILIES: MetricFamily[] = [
+  {
+    name: 'calls',
+    type: 'counter',
+    help: 'Calls that have ended, by outcome.',
+    points: perMethod(
+      [(m) => m.successes, { outcome: 'success' }],
+      [(m) => m.failures, { outcome: 'failure' }],
+      [(m) => m.fallbacks, { outcome: 'fallback' }],
+    ),
+  },
+  {
+    name: 'attempts',
+    type: 'counter',
+    help: 'Attempts that have started, first ones included.',
+    points: perMethod([(m) => m.attempts]),
+  },
+  {
+    name: 'retries',
+    type: 'counter',
+    help: 'Attempts after the first of a call, hedges included.',
+    points: perMethod([(m) => m.retries]),
+  },
+  {
+    name: 'recoveries',
+    type: 'counter',
+    help: 'Calls that succeeded after a retry.',
+    points: perMethod([(m) => m.successesAfterRetry]),
+  },
+  {
+    name: 'stops',
+    type: 'counter',
+    help: 'Calls that ended without success, by reason.',
+    // Most methods never meet most reasons, so a series starts with its first stop.
+    points: perMethod(
+      ...STOP_REASONS.map((reason): Series<MethodMetrics> => [
+        (m) => m.stopped[reason] || undefined,
+        { reason },
+      ]),
+    ),
+  },
+  {
+    name: 'in_flight',
+    type: 'gauge',
+    help: 'Calls that are running or waiting.',
+    points: perMethod([(m) => m.inFlight]),
+  },
+  {
+    name: 'circuit.state',
+    type: 'gauge',
+    help: 'Circuits that are in each state.',
+    points: perDependency(
+      ...CIRCUIT_STATES.map((state): Series<DependencyState> => [
+        ({ breaker }) => breaker && Number(breaker.state === state),
+        { state },
+      ]),
+    ),
+  },
+  {
+    name: 'budget.exhausted',
+    type: 'gauge',
+    help: 'Retry budgets that are spent.',
+    points: perDependency([({ budget }) => budget && Number(budget.state === 'exhausted')]),
+  },
+  {
+    name: 'budget.available',
+    type: 'gauge',
+    help: 'Retries that the budget could pay at once.',
+    points: perDependency([({ budget }) => budget?.available]),
+  },
+  {
+    name: 'bulkhead.running',
+    type: 'gauge',
+    help: 'Bulkhead slots in use.',
+    points: perDependency([({ bulkhead }) => bulkhead?.running]),
+  },
+  {
+    name: 'waiting',
+    type: 'gauge',
+    help: 'Calls that wait for the budget, the rate limit or the bulkhead.',
+    points: perDependency(
+      ...(['budget', 'rateLimit', 'bulkhead'] as const).map((gate): Series<DependencyState> => [
+        (state) => state[gate]?.waiting,
+        { gate },
+      ]),
+    ),
+  },
+];
+
+export function perMethod(...series: Series<MethodMetrics>[]): MetricFamily['points'] {
+  return ({ methods }) => pointsOf('method', methods, series);
+}
+
+function perDependency(...series: Series<DependencyState>[]): MetricFamily['points'] {
+  return ({ dependencies }) => pointsOf('dependency', dependencies, series);
+}
+
+function pointsOf<T>(key: string, groups: Map<string, T[]>, series: Series<T>[]): Point[] {
+  const points: Point[] = [];
+  for (const [label, group] of groups) {
+    for (const [valueOf, labels] of series) {
+      const value = total(group, valueOf);
+      if (value !== undefined) points.push({ labels: { [key]: label, ...labels }, value });
+    }
+  }
+  return points;
+}
+
+/** Undefined if no member has such a value. */
+export function total<T>(group: T[], valueOf: Series<T>[0]): number | undefined {
+  let sum: number | undefined;
+  for (const member of group) {
+    const value = valueOf(member);
+    if (value !== undefined) sum = (sum ?? 0) + value;
+  }
+  return sum;
+}

@@ -1,0 +1,45 @@
+import type { MethodMetrics } from '../metrics/counters.js';
+import { publicName } from '../metrics/public-name.js';
+import type { Binding } from '../nest/binding.js';
+import type { DependencyState } from '../protection/dependency.js';
+
+/** Each label that was ever exported costs a backend memory, so these are never handed on. */
+const MOST_RUN_TIME_DEPENDENCIES = 100;
+const OVERFLOW_LABEL = '(other)';
+
+/** Counts and states by label. Those under one label add up. */
+export interface Reading {
+  methods: Map<string, MethodMetrics[]>;
+  dependencies: Map<string, DependencyState[]>;
+}
+
+/** Reads the apps that export to one place, under a bounded set of labels. */
+export class Readings {
+  readonly apps = new Set<Binding>();
+  private readonly runTimeLabels = new Set<string>();
+
+  take(): Reading {
+    const reading: Reading = { methods: new Map(), dependencies: new Map() };
+    for (const { runtime, plans } of this.apps) {
+      const methods = runtime.counters.readAll();
+      for (const name in methods) add(reading.methods, publicName(name), methods[name]);
+
+      const declared = new Set(Array.from(plans.values(), ({ policy }) => policy.dependency));
+      for (const [name, state] of Object.entries(runtime.dependencies.snapshot())) {
+        const bounded = declared.has(name) || Object.hasOwn(methods, name);
+        const label = publicName(name);
+        add(reading.dependencies, bounded ? label : this.admit(label), state);
+      }
+    }
+    return reading;
+  }
+
+  private admit(label: string): string {
+    if (this.runTimeLabels.size < MOST_RUN_TIME_DEPENDENCIES) this.runTimeLabels.add(label);
+    return this.runTimeLabels.has(label) ? label : OVERFLOW_LABEL;
+  }
+}
+
+function add<T>(groups: Map<string, T[]>, label: string, member: T): void {
+  if (!groups.get(label)?.push(member)) groups.set(label, [member]);
+}
