@@ -11,6 +11,9 @@ import { openRequest, scopeOf } from '../propagation/incoming/http-request.js';
 import { settingsOf } from '../propagation/options.js';
 import { bindingOf, injectBinding } from './binding.js';
 
+/** Fastify keeps Node's request and response in `raw`. */
+type Wrapped<T> = T & { raw?: T };
+
 /**
  * Carries the flag and the deadline in and out of a request. `RetryModule.forRoot` binds it
  * globally. Binding it again, or without the module, is safe.
@@ -31,8 +34,10 @@ export class RetryContextInterceptor implements NestInterceptor {
 
   /** The server has usually opened the scope, but callback-style middleware can lose it or swap it. */
   private interceptHttp(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    const response = unwrap<ServerResponse>(context.getArgByIndex(1));
-    const scope = scopeOf(response) ?? this.open(unwrap(context.getArgByIndex(0)), response);
+    const [request, response] =
+      context.getArgs<[Wrapped<IncomingMessage>, Wrapped<ServerResponse>]>();
+    const raw = response.raw ?? response;
+    const scope = scopeOf(raw) ?? this.open(response.raw ? request.raw! : request, raw);
     return !scope || isRunningIn(scope) ? next.handle() : handleIn(scope, next);
   }
 
@@ -44,11 +49,6 @@ export class RetryContextInterceptor implements NestInterceptor {
 }
 
 injectBinding(RetryContextInterceptor.prototype);
-
-/** Fastify keeps Node's request and response in `raw`. */
-function unwrap<T>(message: T & { raw?: T }): T {
-  return message.raw ?? message;
-}
 
 function isRunningIn(scope: Scope): boolean {
   let running = storage.getStore();

@@ -1,7 +1,7 @@
 import type { MethodMetrics } from 'nestjs-retryable';
 import type { Report } from '../stage/report.js';
 
-export function metrics(report: Report): void {
+export async function metrics(report: Report): Promise<void> {
   report.scene('The same runs, as RetryMetricsService saw them');
   report.table([
     ['Run and service', 'Method', 'Calls', 'Attempts', 'Successes', 'Stopped because'],

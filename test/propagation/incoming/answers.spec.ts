@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { jest } from '@jest/globals';
@@ -204,6 +205,25 @@ describe.each(platforms)('on %s', (platform) => {
     await until(() => leftover !== 'not yet');
     expect(counts()).toMatchObject({ attempts: 3, stopped: { exhausted: 1 } });
     expect(leftover).toBeUndefined();
+  });
+
+  it('frees the leftovers of a request that neither side ever finishes', async () => {
+    const intervals = jest.spyOn(globalThis, 'setInterval');
+    let look: (() => unknown) | undefined;
+    const { port } = await route({ platform }, () => {
+      look = AsyncResource.bind(() => RetryContext.current());
+      return never();
+    });
+    const socket = send(port, 'GET /');
+    await until(() => look);
+    socket.destroy();
+    const patience = () => intervals.mock.calls.find(([, ms]) => ms === 60_000)?.[0];
+    await until(patience);
+    expect(look!()).toBeDefined();
+
+    (patience() as () => void)();
+
+    expect(look!()).toBeUndefined();
   });
 
   it('leaves no timer behind for a request that is never answered', async () => {

@@ -239,6 +239,24 @@ describe('without a listening app', () => {
   });
 });
 
+describe('on another platform', () => {
+  const prepare = (app) => void (app.getHttpAdapter().getType = () => 'koa');
+
+  it('opens the context in the interceptor', async () => {
+    const { url } = await serve({ controllers: [Look], prepare });
+
+    expect(await ask(url, terms(true, 2))).toBe('held, 2 h');
+  });
+
+  it("refuses mount: 'middleware'", async () => {
+    const options = { propagation: { mount: 'middleware' } } as const;
+
+    await expect(createApp({ options, prepare })).rejects.toThrow(
+      "propagation.mount is 'middleware'. That needs Express or Fastify. On koa, use 'interceptor'.",
+    );
+  });
+});
+
 describe('whose terms count', () => {
   it("takes the earlier of the caller's deadline and propagation.deadline", async () => {
     const { url } = await serve({
