@@ -5,7 +5,6 @@ import {
 } from '../errors/errors.js';
 import type { RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
-import type { Fallback } from '../policy/policy.js';
 import type { Admission, Dependency } from '../protection/dependency.js';
 import type { RetryBudget } from '../protection/retry-budget.js';
 import { now } from '../time/clock.js';
@@ -32,6 +31,7 @@ export type Method = (this: unknown, ...args: unknown[]) => unknown;
 const ATTEMPTS_PER_TURN = 4;
 /** The least that an endless call waits before it asks again for a place in the budget's line. */
 const FULL_LINE_WAIT_MS = 1000;
+const SETTLED = Promise.resolve();
 const NO_ARGUMENTS: unknown[] = [];
 
 /**
@@ -40,6 +40,9 @@ const NO_ARGUMENTS: unknown[] = [];
  *
  *     start -> admit -> launch -> returned / threw -> consider -> backOff -> pay -> admit ...
  *                                    \-> succeed          \-> stop -> fallback
+ *
+ * The steps up to `launch` return the attempt instead of running it. That keeps the stack short, so
+ * an error's trace reaches the caller and costs little to capture.
  *
  * Subclasses follow what the method returns, and deliver the outcome in the same form.
  */
@@ -104,7 +107,12 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     return totalTimeout === Infinity ? totalTimeout : this.startedAt! + totalTimeout;
   }
 
-  protected start(): void {
+  /** Whether any time limit applies. Most calls have none, and need not read the clock. */
+  private get limited(): boolean {
+    return this.abortable && (this.plan.abortable || this.above?.limiting !== undefined);
+  }
+
+  protected start(): Attempt | void {
     const { plan } = this;
     this.parent = storage.getStore();
     const { above } = this;
@@ -113,26 +121,27 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (this.abortable) this.keepContext();
     plan.counters.inFlight++;
     this.timingWeight = plan.counters.durations.weigh();
-    const time = this.abortable || this.timingWeight > 0 ? now() : undefined;
+    const time = this.timingWeight > 0 || this.limited ? now() : undefined;
     this.startedAt ??= time;
-    this.admit(time);
+    return this.admit(time);
   }
 
-  private admit(time?: number): void {
+  private admit(time?: number): Attempt | void {
     const dependency = this.mayProceed(time) ? this.findDependency() : undefined;
     if (!dependency) return;
     const admission = dependency.admit(this);
-    if (admission === undefined) this.launch(dependency, admission, time);
-    else if ('reason' in admission) this.refused(admission);
-    else if (admission.queued) this.queue(dependency, admission);
-    else this.launch(dependency, admission, time);
+    if (admission !== undefined) {
+      if ('reason' in admission) return this.refused(admission);
+      if (admission.queued) return this.queue(dependency, admission);
+    }
+    return this.launch(dependency, admission, time);
   }
 
   /** Stops the call if it has no time left, or if a retry is no longer allowed. */
   private mayProceed(time?: number): boolean {
     if (this.abortable) {
       const abortion = this.above?.abortion;
-      if (abortion || (time ?? now()) >= this.deadline) {
+      if (abortion || (this.limited && (time ?? now()) >= this.deadline)) {
         this.interrupt(abortion?.cause === 'cancelled' ? abortion : undefined);
         return false;
       }
@@ -168,7 +177,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     admission.onTurn((refusal) =>
       this.wake(() => {
         if (refusal) this.refused(refusal);
-        else if (this.mayProceed()) this.launch(dependency, admission);
+        else if (this.mayProceed()) this.run(this.launch(dependency, admission));
         else admission.release();
       }),
     );
@@ -180,7 +189,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     this.consider(imposedFailure(refusal.reason, refusal));
   }
 
-  private launch(dependency: Dependency, admission: Admission | undefined, time?: number): void {
+  private launch(dependency: Dependency, admission: Admission | undefined, time?: number): Attempt {
     const { counters, policy } = this.plan;
     const attempt = this.newAttempt(++this.attempts);
     counters.attempts++;
@@ -188,41 +197,44 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     this.paidBy = undefined;
     if (this.failure?.returned) discard(this.failure.value);
     attempt.open(dependency, admission);
-    if (this.abortable || admission) attempt.time(time ?? now(), this.ownDeadline);
+    if (admission || this.limited) attempt.time(time ?? now(), this.ownDeadline);
     if (policy.hedge && this.attempts < policy.maxAttempts) {
       this.wait(attempt.startedAt! + policy.hedge.after);
     }
-    this.run(attempt);
+    return attempt;
   }
 
   protected newAttempt(number: number): Attempt {
     return new Attempt(this, number, false);
   }
 
-  private run(attempt: Attempt): void {
+  protected run(attempt: Attempt | void): void {
+    if (!attempt) return;
     attempt.rival = this.running;
     this.running = attempt;
     try {
-      this.follow(attempt, storage.run(attempt, Call.enter, this, attempt));
+      const method = this.methodFor(attempt);
+      const args = this.argumentsFor(attempt);
+      this.follow(attempt, storage.run(attempt, Reflect.apply, method, this.self, args));
     } catch (error) {
       this.threw(attempt, error);
     }
   }
 
-  private static enter(this: void, call: Call, attempt: Attempt): unknown {
-    if (attempt.isFallback) return call.invokeFallback();
-    call.plan.runtime.rehearsal?.beforeAttempt(call.plan.name, attempt.number);
-    return call.invoke(attempt);
+  protected methodFor(attempt: Attempt): Method {
+    const { runtime, name, policy } = this.plan;
+    if (!attempt.isFallback) {
+      runtime.rehearsal?.beforeAttempt(name, attempt.number);
+      return this.method;
+    }
+    const { fallback } = policy;
+    return typeof fallback === 'string'
+      ? (this.self as Record<string, Method>)[fallback]
+      : (fallback as Method);
   }
 
-  protected invoke(_attempt: Attempt): unknown {
-    return this.method.apply(this.self, this.args);
-  }
-
-  private invokeFallback(): unknown {
-    const { fallback } = this.plan.policy;
-    const named = typeof fallback === 'string' && (this.self as Record<string, Fallback>)[fallback];
-    return (named || (fallback as Fallback)).call(this.self, this.failure!.value, ...this.args);
+  protected argumentsFor(attempt: Attempt): unknown[] {
+    return attempt.isFallback ? [this.failure!.value, ...this.args] : this.args;
   }
 
   protected returned(attempt: Attempt, value: unknown, isResult = true): void {
@@ -277,7 +289,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     const { verdict, value } = failure;
     if (verdict.noEffect) attempt.write?.retract();
     enterWriteShownBy(attempt, value, verdict);
-    failure.excused = rules.isExcused(this, failure);
+    failure.excused = rules.isExcused(this, failure, attempt);
     attempt.conclude(failure.excused ? 'ignored' : failure.rule ? 'failure' : 'rejected');
     if (!this.finished) this.consider(failure);
   }
@@ -310,42 +322,48 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   protected backOff(plannedMs: number): void {
     const waitMs = this.plan.runtime.rehearsal?.wait(this.plan.name, plannedMs) ?? plannedMs;
-    const pause = this.wait(waitMs > 0 ? now() + waitMs : Infinity);
-    if (waitMs > 0) return;
-    const resume = (): void => this.pauseIsOver(pause);
-    const yields = this.attempts % ATTEMPTS_PER_TURN === 0 || !this.failure!.attempt;
-    if (!yields) return void Promise.resolve().then(resume);
-    const immediate = setImmediate(resume);
-    pause.leave = () => clearImmediate(immediate);
+    if (waitMs > 0) {
+      this.wait(now() + waitMs);
+    } else if (this.attempts % ATTEMPTS_PER_TURN === 0 || !this.failure!.ran) {
+      const pause = this.wait(Infinity);
+      const immediate = setImmediate(() => this.pauseIsOver(pause));
+      pause.leave = () => clearImmediate(immediate);
+    } else {
+      this.endPause();
+      void SETTLED.then(() => this.finished || this.running || this.run(this.pay()));
+    }
   }
 
   protected timeIsUp(stopsWith: StopReason | undefined): void {
-    if (this.running) this.hedge(this.running);
-    else if (stopsWith === undefined) this.pay();
+    if (this.running) this.run(this.hedge(this.running));
+    else if (stopsWith === undefined) this.run(this.pay());
     else if (stopsWith === 'deadline') this.interrupt();
     else this.stop(stopsWith, this.failure!);
   }
 
-  private pay(): void {
+  private pay(): Attempt | void {
     const dependency = this.mayProceed() ? this.findDependency() : undefined;
     if (!dependency) return;
     // After a refusal, the first attempt is still to come.
     const budget = this.attempts > 0 ? dependency.budget : undefined;
+    if (budget && !budget.tryPay()) return this.awaitBudget(budget, this.failure!);
+    this.paidBy = budget;
+    return this.admit();
+  }
+
+  private awaitBudget(budget: RetryBudget, failure: Failure): void {
     const paid = (): void => {
       this.paidBy = budget;
-      this.admit();
+      this.run(this.admit());
     };
-    if (!budget || budget.tryPay()) return paid();
-
-    const failure = this.failure!;
     const patience = rules.patienceForBudget(this, failure);
     const leave = patience > 0 ? budget.wait(() => this.wake(paid)) : undefined;
-    if (!leave && patience === Infinity)
-      return this.backOff(Math.max(failure.waitMs!, FULL_LINE_WAIT_MS));
-    if (!leave) return this.stop('budget', failure);
-    const givesUpAt = now() + patience;
-    const reason = givesUpAt <= this.ownDeadline ? 'budget' : 'deadline';
-    this.wait(Math.min(givesUpAt, this.ownDeadline), reason).leave = leave;
+    if (leave) {
+      const givesUpAt = now() + patience;
+      const reason = givesUpAt <= this.ownDeadline ? 'budget' : 'deadline';
+      this.wait(Math.min(givesUpAt, this.ownDeadline), reason).leave = leave;
+    } else if (patience === Infinity) this.backOff(Math.max(failure.waitMs!, FULL_LINE_WAIT_MS));
+    else this.stop('budget', failure);
   }
 
   private refund(): void {
@@ -353,13 +371,12 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     this.paidBy = undefined;
   }
 
-  private hedge(latest: Attempt): void {
+  private hedge(latest: Attempt): Attempt | void {
     const dependency = mayHedge(this, latest) ? this.findDependency() : undefined;
     const admission = dependency && admitHedge(dependency);
     if (!dependency || admission === false) return;
     announceHedge(this);
-    if (this.finished) admission?.release();
-    else this.launch(dependency, admission);
+    return this.finished ? admission?.release() : this.launch(dependency, admission);
   }
 
   attemptExpired(attempt: Attempt, limit: TimeLimit): void {
@@ -449,8 +466,8 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     const { above } = this;
     const failure = this.failure!;
     const reason = failure.stoppedFor!;
-    failure.attempt?.passUp();
     if (above) {
+      if (failure.findings) above.takeIn(failure.findings);
       above.lastError = value;
       if (rules.raisesFlag(this, failure, reason))
         above.raiseFlag(rules.refusedForMs(failure, reason));

@@ -1,8 +1,10 @@
 import { longestTotal, type Schedule } from '../backoff/schedule.js';
+import { DeadlineExceededError } from '../errors/errors.js';
 import type { SafetyRule } from '../metrics/events.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { BUILT_IN_POLICY } from '../policy/policy.js';
 import { now } from '../time/clock.js';
+import type { Attempt } from './attempt.js';
 import type { Failure } from './failure.js';
 import type { Plan } from './plan.js';
 import type { Scope } from './scope.js';
@@ -42,7 +44,7 @@ export function decide(
   const { verdict, imposed } = failure;
   if (!failure.rule) return 'notRetryable';
   if (imposed === 'cancelled') return imposed;
-  if (failure.attempt && harmOfRepeat(call)) return 'unsafeWrite';
+  if (failure.ran && harmOfRepeat(call)) return 'unsafeWrite';
 
   const patient = isPatient(call, failure);
   if (imposed === 'deadline' || (imposed && !patient)) return imposed;
@@ -95,8 +97,8 @@ export function ruleBehind(
   return conflict && !leftToOwner ? 'transactionConflict' : undefined;
 }
 
-export function isFlagged({ verdict, attempt }: Failure): boolean {
-  return verdict.flagged || attempt?.flagged === true;
+export function isFlagged({ verdict, findings }: Failure): boolean {
+  return verdict.flagged || findings?.flagged === true;
 }
 
 function maxAttemptsFor(call: CallState, failure: Failure): number {
@@ -138,10 +140,10 @@ export function patienceForBudget(call: CallState, failure: Failure): number {
 }
 
 /** Whether a failure is owed to an inherited deadline that left the attempt no fair chance. */
-export function isExcused(call: CallState, failure: Failure): boolean {
-  const { attempt, imposed, verdict } = failure;
+export function isExcused(call: CallState, failure: Failure, attempt?: Attempt): boolean {
+  const { imposed, verdict, value } = failure;
   if (imposed === 'cancelled') return true;
-  if (imposed !== 'deadline' && !verdict.timedOutDownstream) return false;
+  if (!verdict.timedOutDownstream && !(value instanceof DeadlineExceededError)) return false;
   const inherited = call.above?.limiting;
   if (!inherited || inherited.origin === 'service') return false;
   if (inherited.dueAt > (attempt?.limit?.dueAt ?? call.deadline)) return false;

@@ -6,7 +6,7 @@ import type { Policy, Rule } from '../policy/policy.js';
 import { refusePromise } from '../settings/user-function.js';
 import type { Attempt } from './attempt.js';
 import type { Plan } from './plan.js';
-import { hasFailed, type Scope } from './scope.js';
+import { hasFailed, type Findings, type Scope } from './scope.js';
 
 /** The rule of an error that is retried as the policy says. */
 const BY_POLICY: Rule = { when: [] };
@@ -19,6 +19,9 @@ export class Failure {
   stoppedFor: StopReason | undefined = undefined;
   /** A caller's short deadline caused it, so it says nothing about the dependency. */
   excused = false;
+  /** Whether the method ran. The attempt itself is let go, as a call may wait for long. */
+  readonly ran: boolean;
+  readonly findings: Findings | undefined;
 
   constructor(
     /** What was thrown, or the result that is to be retried. */
@@ -27,11 +30,13 @@ export class Failure {
     readonly verdict: Verdict,
     /** How it is retried. Undefined if it is not retryable. */
     readonly rule: Rule | undefined,
-    /** Undefined if the method did not run. */
-    readonly attempt: Attempt | undefined,
+    attempt: Attempt | undefined,
     /** Set if the engine itself failed the call: a deadline, a cancellation or a refusal. */
     readonly imposed?: StopReason,
-  ) {}
+  ) {
+    this.ran = attempt !== undefined;
+    this.findings = attempt?.findings;
+  }
 }
 
 export function imposedFailure(reason: StopReason, error: unknown, attempt?: Attempt): Failure {

@@ -12,8 +12,8 @@ export class FunctionCall extends PromiseCall {
     return this.execute().finally(unwatch);
   }
 
-  protected override invoke(attempt: Attempt): unknown {
-    return this.method.call(undefined, new AttemptContext(attempt));
+  protected override argumentsFor(attempt: Attempt): unknown[] {
+    return attempt.isFallback ? super.argumentsFor(attempt) : [new AttemptContext(attempt)];
   }
 }
 

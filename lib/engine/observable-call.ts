@@ -1,9 +1,9 @@
-import type { AsyncResource } from 'node:async_hooks';
 import { isObservable, Observable, type Observer, type Subscriber } from 'rxjs';
 import { CallCancelledError } from '../errors/errors.js';
 import type { Attempt } from './attempt.js';
 import { Call, type Method } from './call.js';
 import type { Plan } from './plan.js';
+import { Relay, type RelayTarget } from './relay.js';
 import { storage } from './scope.js';
 
 const NO_VALUE = Symbol('completed without a value');
@@ -24,12 +24,12 @@ export function observe(
 }
 
 /** The call succeeds with the first value. From then on the stream passes through as it is. */
-export class ObservableCall extends Call {
+export class ObservableCall extends Call implements RelayTarget {
   protected observer!: Observer<unknown>;
   private subscriber: Subscriber<unknown> | undefined = undefined;
   /** The source whose first value is being judged. */
-  private candidate: Subscriber<unknown> | undefined = undefined;
-  private winner: Subscriber<unknown> | undefined = undefined;
+  private candidate: Relay | undefined = undefined;
+  private winner: Relay | undefined = undefined;
   /**
    * Unsubscribing does not stop an async function inside the source, and nothing tells when that has
    * settled. So abandoned attempts stay aborted until the call ends, lest they write beside a retry.
@@ -44,7 +44,7 @@ export class ObservableCall extends Call {
   }
 
   begin(): void {
-    if (!this.subscriber?.closed) this.start();
+    if (!this.subscriber?.closed) this.run(this.start());
   }
 
   private cancelBySubscriber(): void {
@@ -58,37 +58,34 @@ export class ObservableCall extends Call {
         (error: unknown) => this.threw(attempt, error),
       );
     } else if (attempt.abortion) this.linger(attempt);
-    else this.subscribe(attempt, result, this.context!);
+    else this.subscribe(attempt, result);
   }
 
-  private subscribe(attempt: Attempt, source: Observable<unknown>, context: AsyncResource): void {
-    let inner: Subscriber<unknown>;
-    const first = (value: unknown): void => {
-      this.candidate = inner;
-      this.returned(attempt, value);
-      this.candidate = undefined;
-      if (this.winner !== inner) inner.unsubscribe();
+  private subscribe(attempt: Attempt, source: Observable<unknown>): void {
+    const relay = new Relay(this, attempt, this.context!);
+    attempt.onAbandon = () => {
+      relay.unsubscribe();
+      this.linger(attempt);
     };
-    const next = (value: unknown): void =>
-      this.winner === inner ? this.observer.next(value) : first(value);
-    const error = (thrown: unknown): void =>
-      this.winner === inner ? this.observer.error(thrown) : this.threw(attempt, thrown);
-    const complete = (): void =>
-      this.winner === inner ? this.observer.complete() : this.returned(attempt, NO_VALUE, false);
+    storage.run(attempt, () => source.subscribe(relay));
+  }
 
-    // The outer Observable gives us the subscriber before a synchronous source starts to emit.
-    new Observable((subscriber) => {
-      inner = subscriber;
-      attempt.onAbandon = () => {
-        subscriber.unsubscribe();
-        this.linger(attempt);
-      };
-      storage.run(attempt, () => source.subscribe(subscriber));
-    }).subscribe({
-      next: (value) => context.runInAsyncScope(next, undefined, value),
-      error: (thrown) => context.runInAsyncScope(error, undefined, thrown),
-      complete: () => context.runInAsyncScope(complete),
-    });
+  relayValue(relay: Relay, value: unknown): void {
+    if (relay === this.winner) return this.observer.next(value);
+    this.candidate = relay;
+    this.returned(relay.attempt, value);
+    this.candidate = undefined;
+    if (relay !== this.winner) relay.unsubscribe();
+  }
+
+  relayError(relay: Relay, error: unknown): void {
+    if (relay === this.winner) this.observer.error(error);
+    else this.threw(relay.attempt, error);
+  }
+
+  relayCompletion(relay: Relay): void {
+    if (relay === this.winner) this.observer.complete();
+    else this.returned(relay.attempt, NO_VALUE, false);
   }
 
   private linger(attempt: Attempt): void {

@@ -1,25 +1,27 @@
 import type { Attempt } from './attempt.js';
 import { Call } from './call.js';
 
+type Settle = (outcome: unknown) => void;
+
 export class PromiseCall extends Call {
   /** Whether the caller's promise has been chosen. */
   private promised = false;
   /** The outcome, or the chained promise, until it is handed over. */
   private held: unknown = undefined;
   private rejected = false;
-  private resolve: ((value: unknown) => void) | undefined = undefined;
-  private reject: ((error: unknown) => void) | undefined = undefined;
+  private resolve: Settle | undefined = undefined;
+  private reject: Settle | undefined = undefined;
 
   execute(): Promise<unknown> {
-    this.start();
+    this.run(this.start());
     if (this.promised) return this.take() as Promise<unknown>;
     this.promised = true;
-    return this.promise();
+    return new Promise((resolve, reject) => this.answer(resolve, reject));
   }
 
   protected follow(attempt: Attempt, result: unknown): void {
     // If nothing can end the call before its method settles, the caller can have the promise that
-    // `then` makes anyway. A promise of our own is then made only when there is a retry to wait for.
+    // `then` makes anyway, which spares a promise of our own.
     const chained = !this.promised && !this.abortable;
     const settled = Promise.resolve(result).then(
       (value) => {
@@ -47,16 +49,17 @@ export class PromiseCall extends Call {
     }
   }
 
+  /** The value, or else a thenable through which the chained promise hands us its own resolvers. */
   private outcome(): unknown {
-    return this.finished && !this.rejected ? this.take() : this.promise();
+    if (this.finished && !this.rejected) return this.take();
+    // oxlint-disable-next-line unicorn/no-thenable
+    return { then: this.answer.bind(this) };
   }
 
-  private promise(): Promise<unknown> {
-    return new Promise((resolve, reject) => {
-      this.resolve = resolve;
-      this.reject = reject;
-      if (this.finished) this.deliver(!this.rejected, this.take());
-    });
+  private answer(resolve: Settle, reject: Settle): void {
+    this.resolve = resolve;
+    this.reject = reject;
+    if (this.finished) this.deliver(!this.rejected, this.take());
   }
 
   private take(): unknown {

@@ -24,21 +24,25 @@ export type QueuedOutcome =
   | { type: 'retry'; waitMs: number; attempts: number; error: unknown }
   | { type: 'stop'; reason: StopReason; attempts: number; error: unknown };
 
-/**
- * Runs one attempt of a call whose waits are held in a queue, and says what is to happen next.
- * `signal` takes the call away from this process.
- */
+export interface QueuedAttempt {
+  readonly outcome: Promise<QueuedOutcome>;
+  /** Takes the call away from this process. */
+  takeAway(): void;
+}
+
+/** Runs one attempt of a call whose waits are held in a queue, and says what is to happen next. */
 export function runQueuedAttempt(
   plan: Plan,
   self: unknown,
   method: Method,
   args: unknown[],
   progress: QueuedProgress,
-  signal: AbortSignal,
-): Promise<QueuedOutcome> {
-  return storage.run(undefined, () =>
-    new QueuedCall(plan, self, method, args, true).resume(progress, signal),
-  );
+): QueuedAttempt {
+  const call = new QueuedCall(plan, self, method, args, true);
+  return {
+    outcome: storage.run(undefined, () => call.resume(progress)),
+    takeAway: () => call.abort({ cause: 'cancelled', reason: new CallCancelledError() }),
+  };
 }
 
 class QueuedCall extends PromiseCall {
@@ -57,17 +61,14 @@ class QueuedCall extends PromiseCall {
     return this.waitedMs;
   }
 
-  async resume(progress: QueuedProgress, signal: AbortSignal): Promise<QueuedOutcome> {
+  resume(progress: QueuedProgress): Promise<QueuedOutcome> {
     this.attempts = progress.attempts;
     this.idempotencyKey = progress.idempotencyKey;
     this.startedAt = now() - progress.elapsedMs;
     this.waitedMs = progress.waitMs;
-    signal.addEventListener('abort', () =>
-      this.abort({ cause: 'cancelled', reason: new CallCancelledError() }),
-    );
-    // `stop` has recorded whatever this rejects with.
-    await this.execute().catch(() => {});
-    return this.result;
+    // `stop` has recorded whatever the call rejects with.
+    const result = (): QueuedOutcome => this.result;
+    return this.execute().then(result, result);
   }
 
   protected override backOff(plannedMs: number): void {

@@ -41,6 +41,9 @@ export interface Ledger {
   unsafeWrites: number;
 }
 
+/** What a scope has learnt from beneath. */
+export type Findings = Pick<Scope, 'flagged' | 'retryAfterMs' | 'lastResponse'>;
+
 export abstract class Scope {
   ended = false;
   abortion: Abortion | undefined = undefined;
@@ -170,13 +173,21 @@ export abstract class Scope {
     }
   }
 
+  /** Undefined if there are none. */
+  get findings(): Findings | undefined {
+    const { flagged, retryAfterMs, lastResponse } = this;
+    return flagged || lastResponse ? { flagged, retryAfterMs, lastResponse } : undefined;
+  }
+
   /** Hands on what was learnt here, to the scope in which this one's outcome arrives. */
   passUp(): void {
-    if (!this.flagged && !this.lastResponse) return;
-    const { above } = this;
-    if (!above) return;
-    above.lastResponse = this.lastResponse ?? above.lastResponse;
-    if (this.flagged) above.raiseFlag(this.retryAfterMs);
+    const { findings } = this;
+    if (findings) this.above?.takeIn(findings);
+  }
+
+  takeIn({ flagged, retryAfterMs, lastResponse }: Findings): void {
+    this.lastResponse = lastResponse ?? this.lastResponse;
+    if (flagged) this.raiseFlag(retryAfterMs);
   }
 
   raiseFlag(retryAfterMs?: number): void {

@@ -1,5 +1,6 @@
 import { AsyncSubject, isObservable, lastValueFrom, Observable } from 'rxjs';
 import type { Attempt } from './attempt.js';
+import type { Method } from './call.js';
 import { observe, ObservableCall } from './observable-call.js';
 
 export type ResultKind = 'promise' | 'observable';
@@ -52,10 +53,11 @@ export class UndeclaredCall extends ObservableCall {
     super.finish();
   }
 
-  protected override invoke(attempt: Attempt): unknown {
+  protected override methodFor(attempt: Attempt): Method {
     const { putAside } = this;
+    if (putAside?.attempt !== attempt) return super.methodFor(attempt);
     this.putAside = undefined;
-    return putAside ? putAside.source : super.invoke(attempt);
+    return () => putAside.source;
   }
 }
 
