@@ -1,0 +1,104 @@
+// Each subject sets itself up in a process of its own, and gives the function that makes one call.
+import { AsyncLocalStorage } from 'node:async_hooks';
+import { defer, lastValueFrom, of, retry } from 'rxjs';
+import { decorated, library, retryable, startApp } from './app.js';
+
+const GUARDED = { attemptTimeout: '2s', circuitBreaker: true, bulkhead: { maxConcurrent: 1000 } };
+const identity = (value) => value;
+
+const bound = (instance) => (n) => instance.run(n);
+const ours = (options) => async (work) => bound(await retryable(options, work));
+
+async function cockatiel(guarded, delay = 0) {
+  const c = await import('cockatiel');
+  const retrying = c.retry(c.handleAll, { maxAttempts: 2, backoff: new c.ConstantBackoff(delay) });
+  if (!guarded) return retrying;
+  const breaker = new c.SamplingBreaker({ threshold: 0.5, duration: 10_000 });
+  return c.wrap(
+    retrying,
+    c.circuitBreaker(c.handleAll, { halfOpenAfter: 5000, breaker }),
+    c.bulkhead(1000),
+    c.timeout(2000, c.TimeoutStrategy.Aggressive),
+  );
+}
+
+const underCockatiel = (guarded, delay) => async (work) => {
+  const policy = await cockatiel(guarded, delay);
+  return (n) => policy.execute(() => work(n));
+};
+
+const execute = (options) => async (work) => {
+  const service = (await startApp()).get(library.RetryService);
+  return (n) => service.execute(() => work(n), options());
+};
+
+/** Each takes an async function, and gives a function that calls it. */
+export const wrappers = {
+  bare: async (work) => work,
+  als: async (work) => {
+    const storage = new AsyncLocalStorage();
+    return (n) => storage.run({ n }, work, n).then(identity);
+  },
+  'bare, once a call has run': async (work) => {
+    await bound(await retryable({}, async () => {}))();
+    return work;
+  },
+  ours: ours({}),
+  'ours, guarded': ours(GUARDED),
+  'ours, no wait': ours({ backoff: 0, budget: false }),
+  'ours, long wait': ours({ backoff: '1h' }),
+  execute: execute(() => undefined),
+  'execute, inline options': execute(() => ({ name: 'inline', maxAttempts: 4, backoff: '1s' })),
+  cockatiel: underCockatiel(false),
+  'cockatiel, guarded': underCockatiel(true),
+  'cockatiel, long wait': underCockatiel(false, 3_600_000),
+  opossum: async (work) => {
+    const { default: Breaker } = await import('opossum');
+    const breaker = new Breaker(work, { timeout: 2000, capacity: 1000 });
+    return (n) => breaker.fire(n);
+  },
+  'p-retry': async (work) => {
+    const { default: pRetry } = await import('p-retry');
+    return (n) => pRetry(() => work(n), { retries: 2, minTimeout: 0 });
+  },
+  'nestjs-resilience': async (work) => {
+    const { FixedBackoff, RetryStrategy, UseResilience } = await import('nestjs-resilience');
+    const backoff = new FixedBackoff({ baseDelay: 0 });
+    return bound(
+      new (decorated(UseResilience(new RetryStrategy({ maxRetries: 2, backoff })), work))(),
+    );
+  },
+  'typescript-retry-decorator': async (work) => {
+    const { Retryable } = await import('typescript-retry-decorator');
+    return bound(new (decorated(Retryable({ maxAttempts: 2 }), work))());
+  },
+  'try and catch': async (work) => async (n) => {
+    for (let attempt = 1; ; attempt++) {
+      try {
+        return await work(n);
+      } catch (error) {
+        if (attempt === 3) throw error;
+      }
+    }
+  },
+  // These two take a function that returns an Observable.
+  'ours, Observable': async (work) => {
+    const instance = await retryable({}, work);
+    return (n) => lastValueFrom(instance.run(n));
+  },
+  rxjs: async (work) => (n) => lastValueFrom(defer(() => work(n)).pipe(retry(2))),
+};
+
+/** What the wrapped function does. Each answers with its argument, which the worker checks. */
+export const workloads = {
+  succeeds: () => async (n) => n,
+  emits: () => (n) => of(n),
+  yields: () => (n) => new Promise((resolve) => setImmediate(resolve, n)),
+  failsTwice: () => {
+    let attempts = 0;
+    return async (n) => {
+      if (++attempts % 3 !== 0) throw new Error('busy');
+      return n;
+    };
+  },
+};

@@ -1,0 +1,21 @@
+// Holds one subject, and times a slice of calls whenever the parent asks.
+import { workloads, wrappers } from './subjects.js';
+
+const SLICE_MS = 60;
+const [wrapper, workload] = process.argv.slice(2);
+const call = await wrappers[wrapper](workloads[workload]());
+let batch = 10;
+
+async function nanosecondsPerCall() {
+  const started = performance.now();
+  for (let n = 0; n < batch; n++) {
+    if ((await call(n)) !== n) throw new Error(`${wrapper} gave a wrong result`);
+  }
+  const each = (performance.now() - started) / batch;
+  batch = Math.ceil(Math.min(batch * 10, SLICE_MS / each));
+  return each * 1e6;
+}
+
+process.on('message', async () => process.send(await nanosecondsPerCall()));
+process.on('disconnect', () => process.exit());
+process.send('ready');
