@@ -1,4 +1,5 @@
 import ipaddr from 'ipaddr.js';
+import { LRUCache } from 'lru-cache';
 
 export type Address = ipaddr.IPv4 | ipaddr.IPv6;
 
@@ -17,7 +18,6 @@ const WITH_PORT = /^\[(.+)\](?::[\w.-]+)?$|^([^:]+):[\w.-]+$/;
 
 /** The IP address in `10.0.0.1`, `10.0.0.1:80`, `::1` or `[::1]:80`. */
 export function parseAddress(text: string): Address | undefined {
-  if (text.length > LONGEST_ADDRESS) return undefined;
   const [, bracketed, plain] = WITH_PORT.exec(text) ?? [];
   const bare = bracketed ?? plain ?? text;
   const valid = bare.includes(':')
@@ -26,8 +26,16 @@ export function parseAddress(text: string): Address | undefined {
   return valid ? ipaddr.process(bare) : undefined;
 }
 
+/** Finding an address's range takes microseconds, and a service meets the same few again and again. */
+const verdicts = new LRUCache<string, boolean>({ max: 1000 });
+
 export function isPrivateAddress(text: string): boolean {
-  return PRIVATE_RANGES.has(parseAddress(text)?.range() ?? '');
+  if (text.length > LONGEST_ADDRESS) return false;
+  let verdict = verdicts.get(text);
+  if (verdict === undefined) {
+    verdicts.set(text, (verdict = PRIVATE_RANGES.has(parseAddress(text)?.range() ?? '')));
+  }
+  return verdict;
 }
 
 /** `hostname` is a URL's, in which every spelling of an address has become the usual one. */

@@ -2,7 +2,7 @@ import ipaddr from 'ipaddr.js';
 import type { Setting } from '../settings/setting.js';
 import { isPrivateHost, parseAddress, urlOfHost } from './addresses.js';
 
-export type HostRule = (url: URL) => boolean;
+export type HostRule = (origin: URL) => boolean;
 
 const FIX =
   "Use a host ('orders.example.com', 'orders:8080'), '*.example.com', an origin, " +

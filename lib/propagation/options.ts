@@ -18,7 +18,7 @@ export interface PropagationOptions {
   /**
    * Who is sent the flag and the deadline, checked at each redirect. A list takes hosts
    * (`'orders.example.com'`, `'orders:8080'`), `'*.example.com'`, ranges (`'10.0.0.0/8'`) and
-   * RegExps for the host name. Default: `'private'`, which is loopback, private addresses, and
+   * RegExps for the host name. A function is given the origin. Default: `'private'`, which is loopback, private addresses, and
    * single-label, `.svc`, `.local` and `.internal` names.
    */
   sendTo?: string | RegExp | readonly (string | RegExp)[] | boolean | HostRule;

@@ -5,7 +5,10 @@ import { isPrivateAddress } from './addresses.js';
  * `address` is undefined on a Unix socket. `headers` are those of the HTTP request, or the
  * metadata of the RPC.
  */
-export type PeerRule = (address: string | undefined, headers: any) => boolean;
+export type PeerRule = (
+  address: string | undefined,
+  headers: Readonly<Record<string, unknown>>,
+) => boolean;
 
 /** Where proxies, load balancers and CDNs list the addresses that they forward for. */
 const CLIENT_HEADERS = [

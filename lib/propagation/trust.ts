@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { refusePromise } from '../settings/user-function.js';
 import { urlOfHost } from './addresses.js';
 import type { PropagationSettings } from './options.js';
@@ -11,19 +12,26 @@ export function accepts(
   peerAddress: string | undefined,
   headers: unknown,
 ): boolean {
-  return affirms(() => settings.acceptFrom(peerAddress, headers));
+  return affirms(() => settings.acceptFrom(peerAddress, headers as Record<string, unknown>));
 }
 
 /** Whether our headers may go to `target`: a URL, a `host` or a `host:port`. */
 export function sendsTo(settings: PropagationSettings, target: URL | string): boolean {
   return affirms(() => {
-    const url = typeof target === 'string' ? toUrl(target) : target;
-    return url !== undefined && settings.sendTo(url);
+    const origin = originOf(String(target));
+    return origin && settings.sendTo(origin);
   });
 }
 
-function toUrl(target: string): URL | undefined {
-  return /^https?:\/\//i.test(target) ? new URL(target) : urlOfHost(target);
+/** Parsing a URL would cost a request more than all else that is done for it. */
+const origins = new LRUCache<string, URL>({ max: 1000 });
+
+function originOf(target: string): URL | undefined {
+  let origin = origins.get(target);
+  if (origin) return origin;
+  const url = /^https?:\/\//i.test(target) ? new URL(target) : urlOfHost(target);
+  if (url) origins.set(target, (origin = new URL(url.origin)));
+  return origin;
 }
 
 /** A rule that throws, or answers with a promise, has not said yes. */

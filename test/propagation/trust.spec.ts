@@ -41,7 +41,7 @@ describe('sendTo', () => {
     [['8.8.0.0/16', '::1'], '8.8.4.4', '10.0.0.1'],
     [[/^eu-/g], 'eu-1.example.com', 'us-1.example.com'],
     ['private, example.com', '10.0.0.1', 'example.org'],
-    [(url) => url.pathname === '/in', 'http://example.com/in', 'http://orders/out'],
+    [({ href }) => href === 'http://example.com/', 'http://me@example.com/in', 'orders'],
   ])('%p allows %s, and not %s', (sendTo, allowed, refused) => {
     const rule = settings({ sendTo });
     const answers = [allowed, allowed, refused].map((target) => sendsTo(rule, target));

@@ -1,5 +1,6 @@
 import type { Scope } from '../../engine/scope.js';
 import { Exchange, refusalIn, sendingScope } from './exchange.js';
+import { headerReader } from './header-reader.js';
 import { headersFor, withOwnHeaders } from './own-headers.js';
 import { harmlessly } from './patch.js';
 import { isTelemetry } from './telemetry.js';
@@ -49,8 +50,8 @@ function begin(scope: Scope, options: DispatchOptions, handler: Handler): Hop | 
   if (options.upgrade || options.method === 'CONNECT') return undefined;
   dispatched++;
   UnseenFetch.claim(scope, options.method, options.origin);
-  if (isTelemetry(options.method, options.path, () => options.headers)) return undefined;
-  return new (handler.onRequestStart ? ControllerHop : CallbackHop)(scope, handler);
+  if (isTelemetry(options.method, options.path, headerReader(options.headers))) return undefined;
+  return new (handler.onConnect ? CallbackHop : ControllerHop)(scope, handler);
 }
 
 abstract class Hop extends Exchange {
@@ -79,15 +80,19 @@ abstract class Hop extends Exchange {
       this.abort(refusal);
       return true;
     }
+    harmlessly(() => this.enter(options));
     const stamped = harmlessly(() => this.stamp(options)) ?? options;
-    this.describe(options.method, stamped.headers);
-    this.open();
     return dispatcher.dispatch(stamped, this as unknown as Handler);
+  }
+
+  private enter({ method, headers }: DispatchOptions): void {
+    this.describe(method, headerReader(headers));
+    this.open();
   }
 
   private stamp(options: DispatchOptions): DispatchOptions {
     // A dispatcher that may follow redirects by itself would take the headers anywhere.
-    const target = `${String(options.origin).replace(/\/$/, '')}${options.path}`;
+    const target = (): string => String(options.origin);
     const own = options.maxRedirections === 0 ? headersFor(this.scope, target) : undefined;
     const headers = withOwnHeaders(options.headers, own);
     return headers === options.headers ? options : { ...options, headers };

@@ -1,11 +1,11 @@
 import { textField } from '../../classify/field.js';
-import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
 import { binding, Dependent, storage, type Abortion, type Scope } from '../../engine/scope.js';
 import { beginWrite, type Write } from '../../engine/writes.js';
 import { DeadlineExceededError } from '../../errors/errors.js';
 import { now } from '../../time/clock.js';
 import { settingsOf } from '../options.js';
+import type { HeaderReader } from './header-reader.js';
 import { harmlessly } from './patch.js';
 
 /** The scope that a request made now belongs to, even one that has ended: its writes still count. */
@@ -37,10 +37,11 @@ export abstract class Exchange extends Dependent {
   protected abstract sever(reason: unknown): void;
 
   /** Enters the request as a write if it is one, in place of any earlier entry. */
-  describe(method: string, headers: unknown): void {
-    if (!/^(?:POST|PATCH)$/i.test(method)) return;
+  describe(method: string, header: HeaderReader): void {
+    const upperCase = method.toUpperCase();
+    if (upperCase !== 'POST' && upperCase !== 'PATCH') return;
     this.write?.retract();
-    this.write = beginWrite(this.scope, headerValues(headers, 'idempotency-key')[0]);
+    this.write = beginWrite(this.scope, header('idempotency-key'));
   }
 
   /** Has the request aborted with its scope, until `close`. */
@@ -52,7 +53,11 @@ export abstract class Exchange extends Dependent {
   /** `first` is false if another request may have come between this one and the response. */
   respond(status: number, headers: unknown, first: boolean): void {
     this.responded = true;
-    const signals = readResponseSignals(status, status >= 400 ? headers : undefined);
+    // Only a failure's headers say anything about trying again.
+    const signals =
+      status >= 400
+        ? readResponseSignals(status, headers)
+        : { status, retryAfterMs: undefined, flagged: false, vetoed: false };
     if (first && wasTurnedAway(signals)) this.retract();
     binding(this.scope)?.observe(signals);
   }

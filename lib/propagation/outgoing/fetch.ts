@@ -37,7 +37,7 @@ function prepare(given: Arguments, mockedIn: Scope | undefined): Arguments {
   const [input] = given;
   let [, init] = given;
   if (init?.dispatcher) init = extend(init, { dispatcher: tap(init.dispatcher, () => true) });
-  const own = mockedIn && headersFor(mockedIn, urlOf(given));
+  const own = mockedIn && headersFor(mockedIn, () => urlOf(given));
   if (own) {
     const headers = new Headers(memberOf(given, 'headers'));
     for (const [name, value] of Object.entries(own)) headers.set(name, value);
@@ -80,5 +80,5 @@ function memberOf<K extends keyof Init>([input, init]: Arguments, key: K): Init[
 }
 
 function urlOf([input]: Arguments): string {
-  return String(field(input, 'url') ?? input);
+  return typeof input === 'object' && 'url' in input ? input.url : String(input);
 }

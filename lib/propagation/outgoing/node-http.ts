@@ -4,8 +4,8 @@ import { TLSSocket } from 'node:tls';
 import { textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../engine/scope.js';
-import { shared } from '../../engine/shared.js';
 import { Exchange, refusalIn, sendingScope } from './exchange.js';
+import { headerReader, type HeaderReader } from './header-reader.js';
 import { headersFor, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
 import { harmlessly, Patch } from './patch.js';
 import { isTelemetry } from './telemetry.js';
@@ -16,8 +16,8 @@ import { isTelemetry } from './telemetry.js';
 type AddRequest = (this: http.Agent, request: ClientRequest, ...rest: unknown[]) => void;
 type StoreHeader = (this: ClientRequest, firstLine: string, headers: unknown) => void;
 
-/** Null for a request that belongs to no scope, wherever it is finished. */
-const exchanges = shared('http-exchanges', () => new WeakMap<ClientRequest, NodeExchange | null>());
+/** Holds null for a request that belongs to no scope, wherever it is finished. */
+const EXCHANGE = Symbol.for('nestjs-retryable.exchange');
 
 export function patchNodeHttp(): Patch<unknown>[] {
   // The constructor calls this, so it runs in the context of whoever makes the request.
@@ -49,14 +49,22 @@ function clientRequestPrototype(prototype: object = http.ClientRequest.prototype
   return parent instanceof http.OutgoingMessage ? clientRequestPrototype(parent) : prototype;
 }
 
-function exchangeOf(request: ClientRequest): NodeExchange | null {
-  let exchange = exchanges.get(request);
-  if (exchange !== undefined) return exchange;
+function exchangeOf(
+  request: ClientRequest & { [EXCHANGE]?: NodeExchange | null },
+): NodeExchange | null {
+  const known = request[EXCHANGE];
+  if (known !== undefined) return known;
   const scope = sendingScope();
-  const tied = scope && !isTelemetry(request.method, request.path, () => request.getHeaders());
-  exchanges.set(request, (exchange = tied ? new NodeExchange(scope, request) : null));
+  const tied = scope && !isTelemetry(request.method, request.path, readerOf(request));
+  const exchange = tied ? new NodeExchange(scope, request) : null;
+  // Not enumerable, since clients put the request on their errors, and errors are logged.
+  Reflect.defineProperty(request, EXCHANGE, { value: exchange });
   exchange?.start();
   return exchange;
+}
+
+function readerOf(request: ClientRequest): HeaderReader {
+  return (name) => request.getHeader(name)?.toString();
 }
 
 class NodeExchange extends Exchange {
@@ -76,7 +84,7 @@ class NodeExchange extends Exchange {
     const { request } = this;
     const refusal = refusalIn(this.scope);
     if (refusal) return this.abort(refusal);
-    this.describe(request.method, this.keyHeader());
+    this.describe(request.method, readerOf(request));
     this.open();
     if (request.socket) this.follow(request.socket);
     // A listener would change what Node does with a response or an error that nobody listens for.
@@ -95,12 +103,12 @@ class NodeExchange extends Exchange {
   stamp(headers: unknown): unknown {
     const { request } = this;
     if (request.destroyed) return headers;
-    const own = headersFor(this.scope, this.target());
+    const own = headersFor(this.scope, () => this.target());
     if (headers === null || Array.isArray(headers)) {
-      this.describe(request.method, headers);
+      this.describe(request.method, headerReader(headers));
       return withOwnHeaders(headers ?? [], own);
     }
-    this.describe(request.method, this.keyHeader());
+    this.describe(request.method, readerOf(request));
     for (const name of OWN_HEADERS) {
       if (own?.[name]) request.setHeader(name, own[name]);
       else if (request.hasHeader(name)) request.removeHeader(name);
@@ -113,18 +121,13 @@ class NodeExchange extends Exchange {
     this.request.on('error', () => {}).destroy(reason as Error);
   }
 
-  private keyHeader(): object {
-    return { 'idempotency-key': this.request.getHeader('idempotency-key') };
-  }
-
   private target(): string {
     const { request } = this;
     const { protocol, host, path } = request;
     // A request to a forward proxy has the real URL for its path.
-    if (/^https?:\/\//i.test(path)) return path;
-    if (request.method === 'CONNECT') return path;
+    if (/^https?:\/\//i.test(path) || request.method === 'CONNECT') return path;
     const port = this.port ?? /:(\d+)$/.exec(String(request.getHeader('host')))?.[1] ?? '';
-    return `${protocol}//${host.includes(':') ? `[${host}]` : host}:${port}${path[0] === '/' ? path : ''}`;
+    return `${protocol}//${host.includes(':') ? `[${host}]` : host}:${port}`;
   }
 
   private hear(event: unknown, value: unknown): void {
@@ -144,9 +147,15 @@ class NodeExchange extends Exchange {
   }
 
   private follow(socket: Socket): void {
-    const secure = socket.constructor === TLSSocket;
-    this.opaque = !secure && socket.constructor !== Socket;
-    if (this.opaque || !socket.connecting) this.sent = true;
-    else socket.prependOnceListener(secure ? 'secureConnect' : 'connect', () => (this.sent = true));
+    const type: unknown = socket.constructor;
+    this.opaque = type !== Socket && type !== TLSSocket;
+    if (this.opaque || !socket.connecting) {
+      this.sent = true;
+    } else if (type === TLSSocket) {
+      // Nothing is written before the handshake ends, which destroys the socket if it distrusts the peer.
+      socket.once('secure', () => (this.sent = !socket.destroyed));
+    } else {
+      socket.prependOnceListener('connect', () => (this.sent = true));
+    }
   }
 }

@@ -8,24 +8,28 @@ import { sendsTo } from '../trust.js';
 // were forwarded from an incoming request, or left by a redirect: stale, or a stranger's.
 
 export const OWN_HEADERS = [FLAG_HEADER, DEADLINE_HEADER];
+const OWN_LENGTHS = new Set(OWN_HEADERS.map((name) => name.length));
 
 /** Our headers for a request to `target`, or undefined if it gets none. */
-export function headersFor(sender: Scope, target: string): Record<string, string> | undefined {
+export function headersFor(
+  sender: Scope,
+  target: () => string,
+): Record<string, string> | undefined {
   const scope = binding(sender);
   if (!scope) return undefined;
   const headers = outgoingHeaders(scope);
   const any = FLAG_HEADER in headers || DEADLINE_HEADER in headers;
-  return any && sendsTo(settingsOf(scope.runtime), target) ? headers : undefined;
+  return any && sendsTo(settingsOf(scope.runtime), target()) ? headers : undefined;
 }
 
 /** `given` is an object, a list of pairs or a flat list. It is never changed. */
 export function withOwnHeaders(given: unknown, own: Record<string, string> | undefined): unknown {
   const headers = given ?? {};
   if (!(Symbol.iterator in (headers as object))) {
-    const copies = Object.keys(headers).filter(isOwn);
-    if (!own && copies.length === 0) return given;
-    const changed: Record<string, unknown> = { ...headers };
-    for (const name of copies) delete changed[name];
+    const names = Object.keys(headers);
+    if (!own && !names.some(isOwn)) return given;
+    const changed: Record<string, unknown> = {};
+    for (const name of names) if (!isOwn(name)) changed[name] = Reflect.get(headers, name);
     return Object.assign(changed, own);
   }
   const items = [...(headers as Iterable<unknown>)];
@@ -35,5 +39,5 @@ export function withOwnHeaders(given: unknown, own: Record<string, string> | und
 }
 
 function isOwn(name: string): boolean {
-  return OWN_HEADERS.some((own) => name.length === own.length && name.toLowerCase() === own);
+  return OWN_LENGTHS.has(name.length) && OWN_HEADERS.includes(name.toLowerCase());
 }

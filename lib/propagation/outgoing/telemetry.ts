@@ -1,4 +1,4 @@
-import { headerValues } from '../../classify/headers.js';
+import type { HeaderReader } from './header-reader.js';
 
 const SENTRY_PATH = /\/api\/\d+\/envelope\/(?:\?|$)/;
 
@@ -6,8 +6,7 @@ const SENTRY_PATH = /\/api\/\d+\/envelope\/(?:\?|$)/;
  * Exporters POST from the context of whichever span or error set them off. That is no work of the
  * call's: it must not count as its write, lend it a response, or be aborted with it.
  */
-export function isTelemetry(method: string, path: string, headers: () => unknown): boolean {
+export function isTelemetry(method: string, path: string, header: HeaderReader): boolean {
   if (method !== 'POST') return false;
-  const agents = headerValues(headers(), 'user-agent');
-  return SENTRY_PATH.test(path) || agents.some((agent) => agent.includes('OTel-OTLP-Exporter'));
+  return SENTRY_PATH.test(path) || header('user-agent')?.includes('OTel-OTLP-Exporter') === true;
 }

@@ -2,6 +2,7 @@ import { field, numberField, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../engine/scope.js';
 import { Exchange } from './exchange.js';
+import { headerReader } from './header-reader.js';
 import { harmlessly } from './patch.js';
 
 const pending = new WeakMap<Scope, Set<UnseenFetch>>();
@@ -15,8 +16,8 @@ export class UnseenFetch extends Exchange {
 
   constructor(
     scope: Scope,
-    private readonly method: string,
-    private readonly origin: string,
+    readonly method: string,
+    readonly origin: string,
   ) {
     super(scope);
   }
@@ -34,7 +35,7 @@ export class UnseenFetch extends Exchange {
   follow(outcome: Promise<Response>, headers: unknown, signal: unknown): Promise<Response> {
     const unseen = pending.get(this.scope) ?? new Set();
     pending.set(this.scope, unseen.add(this));
-    this.describe(this.method, headers);
+    this.describe(this.method, headerReader(headers));
     return outcome.then(
       (response) => {
         if (unseen.delete(this)) harmlessly(() => this.read(response));

@@ -15,6 +15,7 @@ import {
   type PropagationOptions,
 } from 'nestjs-retryable';
 import { Agent } from 'undici';
+import { Scope } from '../../../lib/engine/scope.js';
 import { failureOf } from '../../classify/loopback.js';
 import { boot, closeAfterTest } from '../../support/apps.js';
 import { callee, hang, inTurn, ok, redirect, status, toLoopback, until } from './callee.js';
@@ -216,6 +217,15 @@ describe.each(['fetch', 'node:http', 'axios'] as const)('%s', (name) => {
     });
     await later;
     expect(Object.keys(received[0].headers).join()).not.toMatch(/retry/);
+  });
+
+  it.each(['attach', 'observe'] as const)('is not failed by a fault in our %s', async (step) => {
+    const call = await start();
+    const { url, received } = await callee();
+    const fault = jest.spyOn(Scope.prototype, step).mockImplementation(() => JSON.parse('{'));
+    await call(() => send(url));
+    expect([fault.mock.calls.length, received.length]).toEqual([1, 1]);
+    fault.mockRestore();
   });
 
   it('is not failed by a sendTo that throws', async () => {

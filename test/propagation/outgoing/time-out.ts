@@ -15,6 +15,9 @@ afterEach(() => {
 
 /** Makes the latest limit of an hour run out now. */
 export function timeOut() {
-  const limits = timers.mock.calls.filter(([, ms = 0]) => ms > 3_000_000);
-  (limits[limits.length - 1][0] as () => void)();
+  const limits = () => timers.mock.calls.filter(([, ms = 0]) => ms > 3_000_000);
+  const rung = limits();
+  (rung[rung.length - 1][0] as () => void)();
+  // The timer was left from an earlier attempt, and has now been set for this one.
+  if (limits().length > rung.length) timeOut();
 }

@@ -174,6 +174,27 @@ it('keeps a write that the dispatcher itself redirected', async () => {
   setGlobalDispatcher(before);
 });
 
+it("follows a request with undici's newer kind of handler", async () => {
+  const before = getGlobalDispatcher();
+  setGlobalDispatcher(closeAfterTest(new Agent()));
+  const { attemptsOf } = await start();
+  const { url, received } = await callee(inTurn(status(429), timeOut));
+  const work = () =>
+    new Promise((_, reject) =>
+      getGlobalDispatcher().dispatch(
+        { origin: new URL(url).origin, path: '/', method: 'POST' },
+        {
+          onRequestStart() {},
+          onResponseEnd: () => reject(new Error('429')),
+          onResponseError: (_, error) => reject(error),
+        },
+      ),
+    );
+  expect(await attemptsOf(work, { attemptTimeout: '1h' })).toBe(2);
+  await received[1].closed;
+  setGlobalDispatcher(before);
+});
+
 describe('a POST that times out before it has a connection', () => {
   async function timedOutOnce(send: (url: string) => Promise<unknown>, free: () => void) {
     const { call } = await start();
@@ -248,6 +269,16 @@ describe('node:http', () => {
       return nodeHttp(url, { ...POST, headers });
     };
     expect([await attemptsOf(late), await attemptsOf(listed)]).toEqual([3, 3]);
+  });
+
+  it.each([
+    ['is a write once the handshake is over', false, 1],
+    ['is none when the certificate is refused', true, 3],
+  ])('a POST over TLS %s', async (_, rejectUnauthorized, expected) => {
+    const { attemptsOf } = await start();
+    const { url } = await callee((response) => response.destroy(), { secure: true });
+    const work = () => answerTo(https.request(url, { ...POST, rejectUnauthorized }).end());
+    expect(await attemptsOf(work, { retryOn: () => true })).toBe(expected);
   });
 
   it('counts a request whose body is yet to be written', async () => {
