@@ -321,7 +321,12 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   protected backOff(plannedMs: number): void {
-    const waitMs = this.plan.runtime.rehearsal?.wait(this.plan.name, plannedMs) ?? plannedMs;
+    const { name, runtime } = this.plan;
+    const reason = runtime.rehearsal?.objection(name, this, this.failure!.value);
+    if (reason) return this.interrupt({ cause: 'cancelled', reason });
+    const waitMs = runtime.rehearsal?.wait(name, plannedMs) ?? plannedMs;
+    // What a test skips of a wait still counts against `totalTimeout`.
+    if (this.startedAt !== undefined) this.startedAt -= plannedMs - waitMs;
     if (waitMs > 0) {
       this.wait(now() + waitMs);
     } else if (this.attempts % ATTEMPTS_PER_TURN === 0 || !this.failure!.ran) {
@@ -344,8 +349,9 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   private pay(): Attempt | void {
     const dependency = this.mayProceed() ? this.findDependency() : undefined;
     if (!dependency) return;
-    // After a refusal, the first attempt is still to come.
-    const budget = this.attempts > 0 ? dependency.budget : undefined;
+    // After a refusal, the first attempt is still to come. In a rehearsal, no time refills a budget.
+    const pays = this.attempts > 0 && !this.plan.runtime.rehearsal;
+    const budget = pays ? dependency.budget : undefined;
     if (budget && !budget.tryPay()) return this.awaitBudget(budget, this.failure!);
     this.paidBy = budget;
     return this.admit();

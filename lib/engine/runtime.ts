@@ -8,6 +8,8 @@ import type { Pause } from './pause.js';
 export interface Rehearsal {
   /** Runs in place of the method if it throws. */
   beforeAttempt(method: string, attempt: number): void;
+  /** Before each wait: the error with which to end `call` instead, if it has gone on too long. */
+  objection(method: string, call: object, lastError: unknown): Error | undefined;
   /** Gives the milliseconds to really wait. */
   wait(method: string, waitMs: number): number;
 }
