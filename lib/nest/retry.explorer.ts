@@ -12,7 +12,7 @@ import { RetryConfigError } from '../settings/setting.js';
 import { bind, ownBinding, runningApps, takesBinding, type Binding } from './binding.js';
 import { discover, wrappersOf } from './discovery.js';
 import { RETRYABLE, type RetryableMethod } from './retryable-method.js';
-import { APP_BINDING, FEATURE_BINDING } from './tokens.js';
+import { APP_BINDING, FEATURE_BINDING, RETRY_SETTINGS } from './tokens.js';
 
 /** Checks every decorated method at start-up, and binds the objects that injection misses. */
 @Injectable()
@@ -44,7 +44,7 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
 
   private checkImports(): void {
     const modules = [...this.modules.values()];
-    if (modules.filter(({ providers }) => providers.has(APP_BINDING)).length > 1) {
+    if (modules.filter(({ providers }) => providers.has(RETRY_SETTINGS)).length > 1) {
       throw new RetryConfigError(
         'RetryModule.forRoot is imported more than once. Keep one, and use RetryModule.forFeature for the policies of a module.',
       );
