@@ -39,6 +39,15 @@ export const wrappers = {
     const storage = new AsyncLocalStorage();
     return (n) => storage.run({ n }, work, n).then(identity);
   },
+  'als, as a decorator': async (work) => {
+    const storage = new AsyncLocalStorage();
+    const decorator = (_target, _key, descriptor) => {
+      descriptor.value = function (...args) {
+        return storage.run({}, () => work.apply(this, args)).then(identity);
+      };
+    };
+    return bound(new (decorated(decorator, work))());
+  },
   'bare, once a call has run': async (work) => {
     await bound(await retryable({}, async () => {}))();
     return work;
@@ -89,16 +98,16 @@ export const wrappers = {
   rxjs: async (work) => (n) => lastValueFrom(defer(() => work(n)).pipe(retry(2))),
 };
 
-/** What the wrapped function does. Each answers with its argument, which the worker checks. */
+/** What the wrapped function does. Each answers with an object that holds its argument, which the worker checks. */
 export const workloads = {
-  succeeds: () => async (n) => n,
-  emits: () => (n) => of(n),
-  yields: () => (n) => new Promise((resolve) => setImmediate(resolve, n)),
+  succeeds: () => async (n) => ({ n }),
+  emits: () => (n) => of({ n }),
+  yields: () => (n) => new Promise((resolve) => setImmediate(resolve, { n })),
   failsTwice: () => {
     let attempts = 0;
     return async (n) => {
       if (++attempts % 3 !== 0) throw new Error('busy');
-      return n;
+      return { n };
     };
   },
 };

@@ -9,7 +9,7 @@ let batch = 10;
 async function nanosecondsPerCall() {
   const started = performance.now();
   for (let n = 0; n < batch; n++) {
-    if ((await call(n)) !== n) throw new Error(`${wrapper} gave a wrong result`);
+    if ((await call(n)).n !== n) throw new Error(`${wrapper} gave a wrong result`);
   }
   const each = (performance.now() - started) / batch;
   batch = Math.ceil(Math.min(batch * 10, SLICE_MS / each));

@@ -78,8 +78,8 @@ export class Attempt extends Scope {
   conclude(outcome: Outcome): void {
     this.admission?.report(outcome, this.startedAt!);
     this.dependency?.budget?.record(outcome, this.number > 1);
-    if (this.ended) this.release();
-    else this.onAbandon?.();
+    if (!this.ended) this.onAbandon?.();
+    else if (this.admission !== undefined) this.release();
   }
 
   /** Gives back the attempt's bulkhead slot, and stops its clock. */

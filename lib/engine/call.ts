@@ -18,7 +18,7 @@ import {
 import { Attempt, type AttemptOwner } from './attempt.js';
 import * as rules from './decision.js';
 import { assessError, assessResult, discard, imposedFailure, type Failure } from './failure.js';
-import { admitHedge, mayHedge, shareFlag } from './hedging.js';
+import { admitHedge, mayHedge, shareFlag, unlinkRival } from './hedging.js';
 import type { Plan } from './plan.js';
 import { binding, storage, type Abortion, type Scope } from './scope.js';
 import type { TimeLimit } from './time-limit.js';
@@ -113,22 +113,32 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   protected start(): Attempt | void {
-    const { plan } = this;
+    const { counters, abortable } = this.plan;
     this.parent = storage.getStore();
-    const { above } = this;
-    above?.attach(this);
-    this.abortable ||= plan.abortable || (above !== undefined && above.abortable);
-    if (this.abortable) this.keepContext();
-    plan.counters.inFlight++;
-    this.timingWeight = plan.counters.durations.weigh();
-    const time = this.timingWeight > 0 || this.limited ? now() : undefined;
+    this.abortable ||= abortable;
+    counters.inFlight++;
+    this.timingWeight = counters.durations.weigh();
+    const free = this.parent === undefined && !this.abortable;
+    if (!free) this.submitToScope();
+    if (this.timingWeight === 0 && (free || !this.limited)) return this.admit();
+    const time = now();
     this.startedAt ??= time;
     return this.admit(time);
   }
 
+  private submitToScope(): void {
+    const { above } = this;
+    if (above !== undefined) {
+      above.attach(this);
+      this.abortable ||= above.abortable;
+    }
+    if (this.abortable) this.keepContext();
+  }
+
   private admit(time?: number): Attempt | void {
-    const dependency = this.mayProceed(time) ? this.findDependency() : undefined;
-    if (!dependency) return;
+    if ((this.abortable || this.failure !== undefined) && !this.mayProceed(time)) return;
+    const dependency = this.plan.dependency ?? this.findDependency();
+    if (dependency === undefined) return;
     const admission = dependency.admit(this);
     if (admission !== undefined) {
       if ('reason' in admission) return this.refused(admission);
@@ -190,18 +200,25 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   private launch(dependency: Dependency, admission: Admission | undefined, time?: number): Attempt {
-    const { counters, policy } = this.plan;
     const attempt = this.newAttempt(++this.attempts);
-    counters.attempts++;
-    if (attempt.number > 1) counters.retries++;
+    this.plan.counters.attempts++;
+    if (this.attempts > 1) this.noteRetry();
+    attempt.open(dependency, admission);
+    if (admission !== undefined || (this.abortable && this.limited))
+      this.time(attempt, time ?? now());
+    return attempt;
+  }
+
+  private noteRetry(): void {
+    this.plan.counters.retries++;
     this.paidBy = undefined;
     if (this.failure?.returned) discard(this.failure.value);
-    attempt.open(dependency, admission);
-    if (admission || this.limited) attempt.time(time ?? now(), this.ownDeadline);
-    if (policy.hedge && this.attempts < policy.maxAttempts) {
-      this.wait(attempt.startedAt! + policy.hedge.after);
-    }
-    return attempt;
+  }
+
+  private time(attempt: Attempt, startedAt: number): void {
+    const { hedge, maxAttempts } = this.plan.policy;
+    attempt.time(startedAt, this.ownDeadline);
+    if (hedge && this.attempts < maxAttempts) this.wait(startedAt + hedge.after);
   }
 
   protected newAttempt(number: number): Attempt {
@@ -213,8 +230,8 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     attempt.rival = this.running;
     this.running = attempt;
     try {
-      const method = this.methodFor(attempt);
-      const args = this.argumentsFor(attempt);
+      const method = attempt.isFallback ? this.fallback() : this.methodFor(attempt);
+      const args = attempt.isFallback ? NO_ARGUMENTS : this.argumentsFor(attempt);
       this.follow(attempt, storage.run(attempt, Reflect.apply, method, this.self, args));
     } catch (error) {
       this.threw(attempt, error);
@@ -222,19 +239,21 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   protected methodFor(attempt: Attempt): Method {
-    const { runtime, name, policy } = this.plan;
-    if (!attempt.isFallback) {
-      runtime.rehearsal?.beforeAttempt(name, attempt.number);
-      return this.method;
-    }
-    const { fallback } = policy;
-    return typeof fallback === 'string'
-      ? (this.self as Record<string, Method>)[fallback]
-      : (fallback as Method);
+    this.plan.runtime.rehearsal?.beforeAttempt(this.plan.name, attempt.number);
+    return this.method;
   }
 
-  protected argumentsFor(attempt: Attempt): unknown[] {
-    return attempt.isFallback ? [this.failure!.value, ...this.args] : this.args;
+  protected argumentsFor(_attempt: Attempt): unknown[] {
+    return this.args;
+  }
+
+  private fallback(): Method {
+    const { fallback } = this.plan.policy;
+    const method =
+      typeof fallback === 'string'
+        ? (this.self as Record<string, Method>)[fallback]
+        : (fallback as Method);
+    return method.bind(this.self, this.failure!.value, ...this.args);
   }
 
   protected returned(attempt: Attempt, value: unknown, isResult = true): void {
@@ -261,12 +280,8 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   private stopAwaiting(attempt: Attempt): boolean {
-    let later: Attempt | undefined;
-    let each = this.running;
-    while (each && each !== attempt) each = (later = each).rival;
-    if (!each) return false;
-    if (later) later.rival = attempt.rival;
-    else this.running = attempt.rival;
+    if (this.running !== attempt) return unlinkRival(this.running, attempt);
+    this.running = attempt.rival;
     attempt.rival = undefined;
     return true;
   }
@@ -275,7 +290,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     const { counters } = this.plan;
     attempt.passUp();
     counters.successes++;
-    if (this.failure) this.replaceFailure(undefined);
+    if (this.failure !== undefined) this.replaceFailure(undefined);
     this.finish();
     attempt.conclude('success');
     if (attempt.number > 1) {
@@ -463,7 +478,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   private saved(value: unknown): void {
-    this.plan.counters.fallbacks++;
+    this.plan.counters.countStop('fallbacks', this.failure!.stoppedFor!);
     this.finish();
     this.deliver(true, value);
   }
@@ -478,7 +493,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
       if (rules.raisesFlag(this, failure, reason))
         above.raiseFlag(rules.refusedForMs(failure, reason));
     }
-    this.plan.counters.failures++;
+    this.plan.counters.countStop('failures', reason);
     this.finish();
     this.deliver(returned, value);
   }
@@ -487,12 +502,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     const { counters } = this.plan;
     this.finished = true;
     this.host?.detach(this);
-    if (this.pause) this.endPause();
-    if (this.running) this.abandonAll();
+    if (this.pause !== undefined) this.endPause();
+    if (this.running !== undefined) this.abandonAll();
     counters.inFlight--;
-    if (this.failure?.stoppedFor) counters.stopped[this.failure.stoppedFor]++;
-    if (this.timingWeight > 0)
-      counters.durations.record(now() - this.startedAt!, this.timingWeight);
+    if (this.timingWeight > 0) counters.durations.record(this.startedAt!, this.timingWeight);
     // Timers and sockets made inside keep their scope alive, and through it this call.
     this.self = this.parent = this.failure = this.context = undefined;
     this.args = NO_ARGUMENTS;

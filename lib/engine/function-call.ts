@@ -13,7 +13,7 @@ export class FunctionCall extends PromiseCall {
   }
 
   protected override argumentsFor(attempt: Attempt): unknown[] {
-    return attempt.isFallback ? super.argumentsFor(attempt) : [new AttemptContext(attempt)];
+    return [new AttemptContext(attempt)];
   }
 }
 

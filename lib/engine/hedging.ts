@@ -30,3 +30,13 @@ export function shareFlag(failure: Failure, latest: Attempt): void {
   if (!failure.verdict.vetoed && !isFlagged(failure)) return;
   for (let each: Attempt | undefined = latest; each; each = each.rival) each.flagged = true;
 }
+
+/** Takes `attempt` out from among the rivals of `latest`. False if it is not there. */
+export function unlinkRival(latest: Attempt | undefined, attempt: Attempt): boolean {
+  let later = latest;
+  while (later && later.rival !== attempt) later = later.rival;
+  if (!later) return false;
+  later.rival = attempt.rival;
+  attempt.rival = undefined;
+  return true;
+}

@@ -16,7 +16,8 @@ export class Plan {
   readonly counters: Counters;
   /** Whether the policy can end a call while its method still runs. */
   readonly abortable: boolean;
-  private readonly dependency: Dependency | undefined;
+  /** Undefined if it depends on the arguments. */
+  readonly dependency: Dependency | undefined;
 
   constructor(
     readonly runtime: Runtime,

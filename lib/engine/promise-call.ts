@@ -1,5 +1,6 @@
 import type { Attempt } from './attempt.js';
-import { Call } from './call.js';
+import { Call, type Method } from './call.js';
+import type { Plan } from './plan.js';
 
 type Settle = (outcome: unknown) => void;
 
@@ -12,11 +13,16 @@ export class PromiseCall extends Call {
   private resolve: Settle | undefined = undefined;
   private reject: Settle | undefined = undefined;
 
+  // Spelt out, since the constructor that TypeScript would write spreads `arguments`, which is slow.
+  constructor(plan: Plan, self: unknown, method: Method, args: unknown[], abortable: boolean) {
+    super(plan, self, method, args, abortable);
+  }
+
   execute(): Promise<unknown> {
     this.run(this.start());
     if (this.promised) return this.take() as Promise<unknown>;
     this.promised = true;
-    return new Promise((resolve, reject) => this.answer(resolve, reject));
+    return new Promise(this.answer.bind(this));
   }
 
   protected follow(attempt: Attempt, result: unknown): void {
@@ -40,7 +46,7 @@ export class PromiseCall extends Call {
 
   protected deliver(succeeded: boolean, value: unknown): void {
     const settle = succeeded ? this.resolve : this.reject;
-    if (settle) {
+    if (settle !== undefined) {
       this.resolve = this.reject = undefined;
       settle(value);
     } else {

@@ -162,12 +162,20 @@ export abstract class Scope {
   /** Frees the work that is still under way, which passes to the scope above. */
   end(): void {
     this.ended = true;
-    this.clearLimit();
+    if (this.limit !== undefined) this.clearLimit();
+    if (this.firstDependent !== undefined) this.freeDependents();
+    if (this.parent !== undefined) this.forgetFinishedParents();
+  }
+
+  private freeDependents(): void {
     for (let dependent; (dependent = this.firstDependent);) {
       this.detach(dependent);
       this.above?.attach(dependent);
     }
-    // A call that starts its own successor would otherwise keep every forebear alive.
+  }
+
+  /** A call that starts its own successor would otherwise keep every forebear alive. */
+  private forgetFinishedParents(): void {
     while (this.parent?.ended && this.parent.ledger.finished) {
       this.parent = this.parent.detached ? undefined : this.parent.parent;
     }
@@ -176,13 +184,15 @@ export abstract class Scope {
   /** Undefined if there are none. */
   get findings(): Findings | undefined {
     const { flagged, retryAfterMs, lastResponse } = this;
-    return flagged || lastResponse ? { flagged, retryAfterMs, lastResponse } : undefined;
+    return flagged || lastResponse !== undefined
+      ? { flagged, retryAfterMs, lastResponse }
+      : undefined;
   }
 
   /** Hands on what was learnt here, to the scope in which this one's outcome arrives. */
   passUp(): void {
     const { findings } = this;
-    if (findings) this.above?.takeIn(findings);
+    if (findings !== undefined) this.above?.takeIn(findings);
   }
 
   takeIn({ flagged, retryAfterMs, lastResponse }: Findings): void {

@@ -44,6 +44,11 @@ export class Counters {
     this.durations = new Durations();
   }
 
+  countStop(outcome: 'failures' | 'fallbacks', reason: StopReason): void {
+    this[outcome]++;
+    this.stopped[reason]++;
+  }
+
   read(): MethodMetrics {
     const { attempts, retries, successes, successesAfterRetry, failures, fallbacks, inFlight } =
       this;

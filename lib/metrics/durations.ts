@@ -1,3 +1,5 @@
+import { now } from '../time/clock.js';
+
 /** Upper bounds in milliseconds. */
 export const DURATION_BOUNDS = [
   1, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 5000, 10_000, 30_000, 60_000,
@@ -16,7 +18,7 @@ export interface DurationMetrics {
 // answers from memory, so such a method is timed by sample until a sample is slow.
 const INSTANT_MS = 0.05;
 const INSTANT_CALLS_BEFORE_SAMPLING = 1000;
-const SAMPLE_ONE_IN = 16;
+const SAMPLE_ONE_IN = 32;
 
 export class Durations {
   private count = 0;
@@ -34,7 +36,9 @@ export class Durations {
     return weight;
   }
 
-  record(ms: number, weight: number): void {
+  /** A call has ended. */
+  record(startedAt: number, weight: number): void {
+    const ms = now() - startedAt;
     this.count += weight;
     this.sumMs += ms * weight;
     if (ms > this.maxMs) this.maxMs = ms;

@@ -32,18 +32,26 @@ export class RetryableMethod {
 
   call(self: object | undefined, args: unknown[]): unknown {
     const binding = bindingOf(self);
-    const type = self?.constructor;
-    let { latest } = this;
-    if (latest?.binding !== binding || latest.type !== type || type === Function) {
-      try {
-        latest = this.latest = { binding, type, plan: this.planFor(binding, self) };
-      } catch (error) {
-        return this.kind === 'observable' ? throwError(() => error) : Promise.reject(error);
-      }
+    const { latest } = this;
+    if (latest?.binding !== binding || latest.type !== (self && ownerOf(self))) {
+      return this.callAfterPlanning(binding, self, args);
     }
-    const { plan } = latest;
+    if (this.kind !== 'promise') return this.observe(latest.plan, self, args);
+    return new PromiseCall(latest.plan, self, this.site.method, args, false).execute();
+  }
+
+  private callAfterPlanning(binding: Binding, self: object | undefined, args: unknown[]): unknown {
+    try {
+      this.latest = { binding, type: self && ownerOf(self), plan: this.planFor(binding, self) };
+    } catch (error) {
+      return this.kind === 'observable' ? throwError(() => error) : Promise.reject(error);
+    }
+    return this.call(self, args);
+  }
+
+  /** For a method that returns an Observable, or may. */
+  private observe(plan: Plan, self: object | undefined, args: unknown[]): unknown {
     const { method } = this.site;
-    if (this.kind === 'promise') return new PromiseCall(plan, self, method, args, false).execute();
     if (this.kind === 'observable') return observe(plan, self, method, args);
     const call = new UndeclaredCall(plan, self, method, args, true);
     const result = call.execute();

@@ -40,8 +40,8 @@ describe('RetryMetricsService', () => {
   it('times every call again once a method that answered at once turns slow', async () => {
     const { retry, metrics } = await boot();
     for (let n = 0; n < 2005; n++) await retry.execute(() => {});
-    for (let n = 0; n < 20; n++) await settle(retry.execute(() => sleep(10)));
-    expect(metrics.get('execute').duration).toMatchObject({ count: 2025, maxMs: 10 });
+    for (let n = 0; n < 40; n++) await settle(retry.execute(() => sleep(10)));
+    expect(metrics.get('execute').duration).toMatchObject({ count: 2045, maxMs: 10 });
   });
 
   it('bounds the names that execute can add', async () => {

@@ -1,0 +1,70 @@
+// Races the library against its peers, and prints Markdown. With --chart, redraws docs/benchmarks.svg.
+import { writeFileSync } from 'node:fs';
+import { printTable, times } from '../storm/report.js';
+import { drawChart } from './chart.js';
+import { measure, race } from './race.js';
+
+const DECORATORS = ['nestjs-resilience', 'typescript-retry-decorator'];
+const GUARDED = ['ours, guarded', 'cockatiel, guarded', 'opossum'];
+const RETRIERS = ['cockatiel', 'p-retry', ...DECORATORS];
+
+const succeeds = await race('succeeds', [
+  'ours',
+  'als',
+  'als, as a decorator',
+  ...RETRIERS,
+  ...GUARDED,
+  'execute',
+  'execute, inline options',
+  'bare',
+  'bare, once a call has run',
+]);
+const yields = await race('yields', ['bare', ...GUARDED]);
+const emits = await race('emits', ['ours, Observable', 'rxjs']);
+const failsTwice = await race('failsTwice', ['ours, no wait', 'try and catch', ...RETRIERS]);
+const heap = {
+  ours: await measure('heap.js', 'ours, long wait'),
+  cockatiel: await measure('heap.js', 'cockatiel, long wait'),
+};
+
+const fastest = (costs, names) => names.reduce((a, b) => (costs[a] <= costs[b] ? a : b));
+const figure = (cost) => Math.round(cost).toLocaleString('en');
+
+/** `most` is the target for our cost over theirs. */
+function row(measured, costs, ours, theirs, most) {
+  const ratio = costs[ours] / costs[theirs];
+  const verdict = most ? `${times(most)}: ${ratio <= most ? 'met' : '**missed**'}` : '';
+  return [measured, figure(costs[ours]), theirs, figure(costs[theirs]), times(ratio), verdict];
+}
+
+printTable(
+  `Node ${process.versions.node}`,
+  ['Measure', 'Ours', 'Against', 'Theirs', 'Ours / theirs', 'Target'],
+  [
+    row('Success', succeeds, 'ours', 'als', 1.5),
+    row('Success', succeeds, 'ours', 'als, as a decorator'),
+    row('Success', succeeds, 'ours', fastest(succeeds, DECORATORS), 1 / 4),
+    row('Success', succeeds, 'ours', 'cockatiel'),
+    row('`execute`', succeeds, 'execute', 'p-retry'),
+    row('`execute`, inline options', succeeds, 'execute, inline options', 'p-retry'),
+    row('Guarded', succeeds, 'ours, guarded', 'cockatiel, guarded', 1 / 8),
+    row('Guarded', succeeds, 'ours, guarded', 'opossum', 1),
+    row('Guarded, method yields', yields, 'ours, guarded', 'cockatiel, guarded'),
+    row('Guarded, method yields', yields, 'ours, guarded', 'opossum'),
+    row('Guarded, method yields', yields, 'ours, guarded', 'bare'),
+    row('Observable', emits, 'ours, Observable', 'rxjs', 2),
+    row('Fails twice', failsTwice, 'ours, no wait', fastest(failsTwice, RETRIERS), 1 / 2),
+    row('Fails twice', failsTwice, 'ours, no wait', 'try and catch'),
+    row('Heap of a waiting call', heap, 'ours', 'cockatiel', 1),
+    row('Any other `await`', succeeds, 'bare, once a call has run', 'bare'),
+  ],
+);
+
+if (process.argv.includes('--chart')) {
+  const bars = (names) => names.map((name) => [name, succeeds[name]]);
+  const chart = drawChart(`Nanoseconds per successful call, Node ${process.versions.node}`, [
+    ['Retry alone', bars(['ours', 'als', ...RETRIERS])],
+    ['With timeout, breaker and bulkhead', bars(GUARDED)],
+  ]);
+  writeFileSync(new URL('../../docs/benchmarks.svg', import.meta.url), chart);
+}
