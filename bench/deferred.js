@@ -1,11 +1,13 @@
 // Deferred calls beside raw BullMQ, on Redis and on PostgreSQL: `npm run build && node bench/deferred.js`.
 // Each round stores JOBS calls from CONCURRENCY callers, and ends when a worker in the same process
-// has run them all. The two subjects take turns, and the medians are compared.
+// has run them all. The two subjects take turns, each in a process of its own: on Node 20 an
+// AsyncLocalStorage slows every promise of its process, and raw BullMQ needs none.
+import { fork } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
 import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { NestFactory } from '@nestjs/core';
 import { createPostgresBackend, Queue, Worker } from 'bullmq';
-import ts from 'typescript';
 import { Deferred, DeferredRetryModule } from '../dist/esm/deferred/index.js';
 import { decorated, library } from './calls/app.js';
 
@@ -18,6 +20,7 @@ const order = (n) => ({ orderId: `order-${n}`, cents: 1999, currency: 'EUR' });
 
 /** The tests' own launchers, which start throwaway servers on loopback. */
 async function launchers() {
+  const { default: ts } = await import('typescript');
   const directory = new URL('../node_modules/.cache/bench-servers/', import.meta.url);
   mkdirSync(directory, { recursive: true });
   writeFileSync(new URL('package.json', directory), '{ "type": "module" }');
@@ -81,26 +84,41 @@ async function round(subject, backend, url) {
 
 const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
-const rows = {};
-for (const [backend, start] of Object.entries(await launchers())) {
-  const server = await start();
-  const rates = { raw: [], deferred: [] };
-  try {
-    for (let n = 0; n < ROUNDS; n++) {
-      for (const subject of n % 2 ? [raw, deferred] : [deferred, raw]) {
-        rates[subject.name].push(await round(subject, backend, server.url));
-      }
+async function compare(backend, url) {
+  const subjects = ['raw', 'deferred'].map((name) => ({
+    child: fork(new URL(import.meta.url), [name, backend, url]),
+    rates: [],
+  }));
+  await Promise.all(subjects.map(({ child }) => once(child, 'message')));
+  for (let n = 0; n < ROUNDS; n++) {
+    for (const { child, rates } of n % 2 ? subjects : subjects.toReversed()) {
+      child.send('round');
+      rates.push((await once(child, 'message'))[0]);
     }
-  } finally {
-    await server.stop();
   }
-  const ratios = rates.deferred.map((rate, n) => rate / rates.raw[n]);
-  rows[backend] = {
-    'BullMQ jobs/s': Math.round(median(rates.raw)),
-    '@Deferred jobs/s': Math.round(median(rates.deferred)),
+  for (const { child } of subjects) child.kill();
+  const [theirs, ours] = subjects.map(({ rates }) => rates);
+  const ratios = ours.map((rate, n) => rate / theirs[n]);
+  return {
+    'BullMQ jobs/s': Math.round(median(theirs)),
+    '@Deferred jobs/s': Math.round(median(ours)),
     ratio: Number(median(ratios).toFixed(2)),
     range: `${Math.min(...ratios).toFixed(2)} to ${Math.max(...ratios).toFixed(2)}`,
     [`at least ${TARGET}`]: median(ratios) >= TARGET,
   };
 }
-console.table(rows);
+
+if (process.send) {
+  const [name, backend, url] = process.argv.slice(2);
+  process.on('message', async () =>
+    process.send(await round({ raw, deferred }[name], backend, url)),
+  );
+  process.send('ready');
+} else {
+  const rows = {};
+  for (const [backend, start] of Object.entries(await launchers())) {
+    const server = await start();
+    rows[backend] = await compare(backend, server.url).finally(() => server.stop());
+  }
+  console.table(rows);
+}

@@ -2,9 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Job, WorkerOptions } from 'bullmq';
 import type { Backend } from './backends/backend.js';
 import type { QueueSettings } from './deferred-retry.options.js';
-import type { Move } from './run-job.js';
+import { noAttempt, type Move, type Turn } from './run-job.js';
 import { currentProgress, toStoredError, type Progress } from './stored-job.js';
-import { within } from './within.js';
 
 const MOST_STALLS = 10;
 /** The pause before the backend is asked again after a fault. */
@@ -15,7 +14,7 @@ const RECORD_WITHIN_MS = 2000;
 const LONGEST_WAIT_MS = 365 * 24 * 3_600_000;
 
 export interface JobHost {
-  run(job: Job, signal: AbortSignal): Promise<Move>;
+  run(job: Job): Turn;
   onDeadLetter(job: Job, progress: Progress): void;
   onFault(this: void, error: Error): void;
 }
@@ -27,32 +26,40 @@ export interface Consumer {
 
 export function startConsumer(backend: Backend, settings: QueueSettings, host: JobHost): Consumer {
   const link = backend.forWorker();
-  const running = new Set<Promise<Move>>();
+  const running = new Map<Job, Turn>();
 
-  async function run(job: Job, _token: string | undefined, signal?: AbortSignal): Promise<Move> {
-    // A fetch that was under way when the worker stopped.
-    if (worker.isPaused()) return { to: 'wait', ms: 0 };
-    const move = host.run(job, signal!);
-    running.add(move);
-    return move.finally(() => running.delete(move));
+  function run(job: Job): Promise<Move> {
+    // A fetch may have been under way when the worker stopped.
+    const turn = worker.isPaused() ? noAttempt({ to: 'wait', ms: 0 }) : host.run(job);
+    running.set(job, turn);
+    return turn.move;
+  }
+
+  function takeAway(which: (job: Job) => boolean): void {
+    for (const [job, turn] of running) if (which(job)) turn.takeAway?.();
   }
 
   // Moves are made in these two hooks, which BullMQ repeats until a lost connection is back.
   class MovingWorker extends backend.bullmq.Worker<unknown, Move | undefined> {
-    protected override async handleCompleted(
+    protected override handleCompleted(
       move: Move,
       job: Job,
       token: string,
       fetchNext?: () => boolean,
     ): Promise<Job> {
+      running.delete(job);
       if (move.to === 'done') return super.handleCompleted(undefined, job, token, fetchNext);
-      if (move.to === 'wait') await this.postpone(job, token, move.ms, move.progress);
-      else await this.bury(job, token, move.progress);
-      return undefined as never;
+      const moved =
+        move.to === 'wait'
+          ? this.postpone(job, token, move.ms, move.progress)
+          : this.bury(job, token, move.progress);
+      // BullMQ takes the result for the next job, and its types leave out that there may be none.
+      return moved as Promise<never>;
     }
 
     /** BullMQ would also fail a job whose move went wrong. Left alone, it stalls and runs again. */
     protected override async handleFailed(error: Error, job: Job, token: string): Promise<Job> {
+      running.delete(job);
       if (job.deferredFailure) {
         const stalled = toStoredError(new Error(`Its worker went silent ${MOST_STALLS} times`));
         await this.bury(job, token, { ...currentProgress(job), reason: 'stalled', error: stalled });
@@ -98,9 +105,8 @@ export function startConsumer(backend: Backend, settings: QueueSettings, host: J
 
     async stop(): Promise<void> {
       await this.pause(true);
-      await within<unknown>(settings.shutdownTimeout, Promise.allSettled(running), () =>
-        this.cancelAllJobs(),
-      );
+      const finished = Promise.allSettled(Array.from(running.values(), ({ move }) => move));
+      await within(settings.shutdownTimeout, finished, () => takeAway(() => true));
       await within(RECORD_WITHIN_MS, this.close(), () => {
         // A graceful close waits for good on a backend that is down.
         void this.lockManager.close();
@@ -127,6 +133,13 @@ export function startConsumer(backend: Backend, settings: QueueSettings, host: J
   );
   worker.on('error', host.onFault);
   // Another worker may have these jobs by now.
-  worker.on('lockRenewalFailed', (ids) => ids.forEach((id) => worker.cancelJob(id)));
+  worker.on('lockRenewalFailed', (ids) => takeAway((job) => ids.includes(job.id!)));
   return worker;
+}
+
+/** Waits for `work`, or calls `otherwise` once `ms` have passed. */
+async function within(ms: number, work: Promise<unknown>, otherwise: () => void): Promise<void> {
+  let timer: NodeJS.Timeout | undefined;
+  const late = new Promise((resolve) => (timer = setTimeout(resolve, ms))).then(otherwise);
+  await Promise.race([work, late]).finally(() => clearTimeout(timer));
 }

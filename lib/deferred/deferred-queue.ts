@@ -65,7 +65,7 @@ export class DeferredQueue {
     return queue;
   }
 
-  async store(instance: object, method: DeferredMethod, args: unknown[]): Promise<void> {
+  store(instance: object, method: DeferredMethod, args: unknown[]): Promise<void> {
     // A call may come before start-up has looked for the methods.
     const handler = this.handlers?.of(instance, method) ?? this.findHandlers().of(instance, method);
     if (!handler) {
@@ -73,7 +73,7 @@ export class DeferredQueue {
         `${method.site.nameIn(instance && ownerOf(instance))} was called on an object that is not one of the app's providers, so no worker could run it. Inject the class, and call the method on that instance.`,
       );
     }
-    await enqueue(this.producer, handler.name, args);
+    return enqueue(this.producer, handler.name, args);
   }
 
   /** Throws if a method could not be run by a worker. For when all providers have been made. */
@@ -87,7 +87,7 @@ export class DeferredQueue {
     this.producer.open();
     if (!this.settings.worker) return;
     this.consumer = startConsumer(this.backend, this.settings, {
-      run: (job, signal) => runJob(job, this.handlers!.named(job.name), signal, this.log),
+      run: (job) => runJob(job, this.handlers!.named(job.name), this.log),
       onDeadLetter: (job, progress) => this.announce(job, progress),
       onFault: this.log.backendFault,
     });

@@ -32,8 +32,12 @@ export function Deferred(options?: DeferredOptions | string): DeferredDecorator 
         return method.planFor(binding, instance!);
       },
     });
-    site.replaceWith(async function (this: unknown, ...args) {
-      await queueOf(bindingOf(this), site).store(this as object, method, args);
+    site.replaceWith(function (this: unknown, ...args) {
+      try {
+        return queueOf(bindingOf(this), site).store(this as object, method, args);
+      } catch (error) {
+        return Promise.reject(error);
+      }
     });
   };
 }

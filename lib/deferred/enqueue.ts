@@ -6,19 +6,22 @@ import type { Producer } from './producer.js';
 import { toJobData } from './stored-job.js';
 
 /** Stores a call, as a write that no enclosing attempt may repeat. */
-export async function enqueue(producer: Producer, name: string, args: unknown[]): Promise<void> {
+export function enqueue(producer: Producer, name: string, args: unknown[]): Promise<void> {
   const data = toJobData(name, args);
   const scope = currentScope();
   // A timed-out attempt that is still running would store the job beside its successor.
   if (scope?.abortion && wasRepeated(scope)) throw scope.abortion.reason;
   const write = beginWrite(storage.getStore());
-  try {
-    const options = { jobId: randomUUID(), removeOnComplete: true };
-    await producer.send((queue) => queue.add(name, data, options));
-  } catch (error) {
-    if (!(error as DeferredQueueError).mayHaveLanded) write.retract();
-    throw error;
-  }
+  const options = { jobId: randomUUID(), removeOnComplete: true };
+  return producer
+    .send((queue) => queue.add(name, data, options))
+    .then(
+      () => {},
+      (error: DeferredQueueError) => {
+        if (!error.mayHaveLanded) write.retract();
+        throw error;
+      },
+    );
 }
 
 function wasRepeated(scope: Scope | undefined): boolean {

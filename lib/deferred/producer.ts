@@ -2,7 +2,6 @@ import type { Queue, QueueOptions } from 'bullmq';
 import { CONFIRM_WITHIN_MS, type Backend, type ProducerLink } from './backends/backend.js';
 import { DeferredQueueError } from './deferred-queue.error.js';
 import type { QueueLog } from './queue-log.js';
-import { within } from './within.js';
 
 /** Sends commands to the queue. Each is confirmed in time or fails with `DeferredQueueError`. */
 export class Producer {
@@ -21,27 +20,37 @@ export class Producer {
     return this.open().queue;
   }
 
-  async send<T>(command: (queue: Queue) => Promise<T>): Promise<T> {
-    if (this.closed) throw new DeferredQueueError(false, new Error('The app has closed'));
+  // One promise and no `await`: on Node 20, each promise of a process with async context is dear.
+  send<T>(command: (queue: Queue) => Promise<T>): Promise<T> {
+    if (this.closed) {
+      return Promise.reject(new DeferredQueueError(false, new Error('The app has closed')));
+    }
     const { link, queue } = this.open();
     let sent = false;
-    let givenUp = false;
-    const sendOnceConnected = async (): Promise<T> => {
-      await link.connected();
-      sent = !givenUp;
-      return sent ? command(queue) : noAnswer();
-    };
-    const confirmation = within(CONFIRM_WITHIN_MS, sendOnceConnected(), noAnswer);
+    const confirmation = new Promise<T>((resolve, reject) => {
+      const settle = (): boolean => {
+        clearTimeout(limit);
+        return this.pending.delete(confirmation);
+      };
+      const fail = (cause: Error): void => {
+        if (!settle()) return;
+        this.log.backendFault(cause);
+        reject(new DeferredQueueError(sent && !link.provesNothingWritten(cause), cause));
+      };
+      const transmit = (): void => {
+        sent = true;
+        command(queue).then((result) => settle() && resolve(result), fail);
+      };
+      const limit = setTimeout(
+        () => fail(new Error(`No answer within ${CONFIRM_WITHIN_MS} ms`)),
+        CONFIRM_WITHIN_MS,
+      );
+      const connecting = link.connected();
+      if (connecting) connecting.then(() => this.pending.has(confirmation) && transmit(), fail);
+      else transmit();
+    });
     this.pending.add(confirmation);
-    try {
-      return await confirmation;
-    } catch (cause) {
-      givenUp = true;
-      this.log.backendFault(cause as Error);
-      throw new DeferredQueueError(sent && !link.provesNothingWritten(cause), cause);
-    } finally {
-      this.pending.delete(confirmation);
-    }
+    return confirmation;
   }
 
   async close(): Promise<void> {
@@ -58,8 +67,4 @@ export class Producer {
     queue.on('error', this.log.backendFault);
     return (this.opened = { link, queue });
   }
-}
-
-function noAnswer(): never {
-  throw new Error(`No answer within ${CONFIRM_WITHIN_MS} ms`);
 }

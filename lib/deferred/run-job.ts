@@ -1,7 +1,7 @@
 import type { Job } from 'bullmq';
 import type { Method } from '../engine/call.js';
 import type { Plan } from '../engine/plan.js';
-import { runQueuedAttempt } from '../engine/queued-call.js';
+import { runQueuedAttempt, type QueuedOutcome } from '../engine/queued-call.js';
 import type { QueueLog } from './queue-log.js';
 import {
   argumentsOf,
@@ -26,12 +26,14 @@ export type Move =
   | { to: 'wait'; ms: number; progress?: Progress }
   | { to: 'deadLetters'; progress: Progress };
 
-export async function runJob(
-  job: Job,
-  handler: Handler | undefined,
-  signal: AbortSignal,
-  log: QueueLog,
-): Promise<Move> {
+/** A job's time with this worker. */
+export interface Turn {
+  readonly move: Promise<Move>;
+  /** Ends the attempt, if there is one. */
+  takeAway?(): void;
+}
+
+export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): Turn {
   if (!hasKnownFormat(job)) {
     return leaveAlone(job, log, `its format is not version ${FORMAT_VERSION}`);
   }
@@ -44,17 +46,29 @@ export async function runJob(
     args = argumentsOf(job);
   } catch (damage) {
     const error = toStoredError(damage);
-    return { to: 'deadLetters', progress: { attempts, since, reason: 'unreadable', error } };
+    return noAttempt({
+      to: 'deadLetters',
+      progress: { attempts, since, reason: 'unreadable', error },
+    });
   }
 
-  const outcome = await runQueuedAttempt(
-    handler.plan,
-    handler.instance,
-    handler.method,
-    args,
-    { attempts, waitMs, idempotencyKey: job.id!, elapsedMs: Math.max(0, Date.now() - since) },
-    signal,
-  );
+  const attempt = runQueuedAttempt(handler.plan, handler.instance, handler.method, args, {
+    attempts,
+    waitMs,
+    idempotencyKey: job.id!,
+    elapsedMs: Math.max(0, Date.now() - since),
+  });
+  return {
+    move: attempt.outcome.then((outcome) => moveAfter(outcome, since)),
+    takeAway: () => attempt.takeAway(),
+  };
+}
+
+export function noAttempt(move: Move): Turn {
+  return { move: Promise.resolve(move) };
+}
+
+function moveAfter(outcome: QueuedOutcome, since: number): Move {
   if (outcome.type === 'done') return { to: 'done' };
   const progress = { attempts: outcome.attempts, since, error: toStoredError(outcome.error) };
   return outcome.type === 'retry'
@@ -63,8 +77,8 @@ export async function runJob(
 }
 
 /** A young job is soon offered again, as in a rolling deploy; an old one costs a look a minute. */
-function leaveAlone(job: Job, log: QueueLog, why: string): Move {
+function leaveAlone(job: Job, log: QueueLog, why: string): Turn {
   log.leftAlone(job.id!, why);
   const ms = Math.min(Math.max((Date.now() - job.timestamp) / 10, 1000), 60_000);
-  return { to: 'wait', ms: ms * (1 - Math.random() / 2) };
+  return noAttempt({ to: 'wait', ms: ms * (1 - Math.random() / 2) });
 }
