@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { nextTick } from 'node:process';
 import type { RedisOptions } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { type Backend, type Bullmq, CONFIRM_WITHIN_MS, type Link } from './backend.js';
@@ -11,6 +12,18 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
   const ioredis = await loadPeer('ioredis', () => import('ioredis'));
   const { url, keyPrefix, ...ownOptions } = given;
 
+  /** Sends the commands of one tick in one write, which otherwise is a busy queue's largest cost. */
+  class Client extends ioredis.Redis {
+    override sendCommand(...command: Parameters<Redis['sendCommand']>): unknown {
+      const { stream } = this;
+      if (stream?.writableCorked === 0) {
+        stream.cork();
+        nextTick(() => stream.uncork());
+      }
+      return super.sendCommand(...command);
+    }
+  }
+
   function connect(required: RedisOptions): Redis {
     const options = {
       connectTimeout: CONFIRM_WITHIN_MS,
@@ -21,7 +34,7 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
       lazyConnect: false,
       ...required,
     };
-    const client = url ? new ioredis.Redis(url, options) : new ioredis.Redis(options);
+    const client = url ? new Client(url, options) : new Client(options);
     // BullMQ reports errors while it is open; with no listener after that, ioredis would print them.
     return client.on('error', () => {});
   }
