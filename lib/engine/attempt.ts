@@ -13,6 +13,10 @@ export interface AttemptOwner extends Ledger {
   attemptExpired(attempt: Attempt, limit: TimeLimit): void;
 }
 
+export interface Stoppable {
+  stop(): void;
+}
+
 /** One run of the method, or of its fallback. */
 export class Attempt extends Scope {
   /** Read only if something depends on it. */
@@ -21,8 +25,8 @@ export class Attempt extends Scope {
   rival: Attempt | undefined = undefined;
   /** The attempt itself, when the method is declared not to be idempotent. */
   write: Write | undefined = undefined;
-  /** Stops a method that can be stopped, as an Observable can. */
-  onAbandon: (() => void) | undefined = undefined;
+  /** The method's work, if it can be stopped as an Observable can. */
+  work: Stoppable | undefined = undefined;
   admission: Admission | undefined = undefined;
   private dependency: Dependency | undefined = undefined;
 
@@ -78,7 +82,7 @@ export class Attempt extends Scope {
   conclude(outcome: Outcome): void {
     this.admission?.report(outcome, this.startedAt!);
     this.dependency?.budget?.record(outcome, this.number > 1);
-    if (!this.ended) this.onAbandon?.();
+    if (!this.ended) this.work?.stop();
     else if (this.admission !== undefined) this.release();
   }
 

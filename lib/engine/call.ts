@@ -300,7 +300,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     this.deliver(true, value);
   }
 
-  private failed(attempt: Attempt, failure: Failure): void {
+  protected failed(attempt: Attempt, failure: Failure): void {
     const { verdict, value } = failure;
     if (verdict.noEffect) attempt.write?.retract();
     enterWriteShownBy(attempt, value, verdict);

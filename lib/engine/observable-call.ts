@@ -1,13 +1,17 @@
+import { AsyncResource } from 'node:async_hooks';
 import { isObservable, Observable, type Observer, type Subscriber } from 'rxjs';
 import { CallCancelledError } from '../errors/errors.js';
 import type { Attempt } from './attempt.js';
 import { Call, type Method } from './call.js';
+import type { Failure } from './failure.js';
 import type { Plan } from './plan.js';
 import { Relay, type RelayTarget } from './relay.js';
 import { storage } from './scope.js';
 
 const NO_VALUE = Symbol('completed without a value');
 const MOST_LINGERING_ATTEMPTS = 16;
+
+const subscribeTo = (source: Observable<unknown>, relay: Relay): unknown => source.subscribe(relay);
 
 /** Each subscription is a call of its own. */
 export function observe(
@@ -17,7 +21,7 @@ export function observe(
   args: unknown[],
 ): Observable<unknown> {
   return new Observable((subscriber) => {
-    const call = new ObservableCall(plan, self, method, args, true);
+    const call = new ObservableCall(plan, self, method, args);
     call.serve(subscriber);
     call.begin();
   });
@@ -34,21 +38,26 @@ export class ObservableCall extends Call implements RelayTarget {
    * Unsubscribing does not stop an async function inside the source, and nothing tells when that has
    * settled. So abandoned attempts stay aborted until the call ends, lest they write beside a retry.
    */
-  private lingering: Attempt[] | undefined = undefined;
+  lingering: Attempt[] | undefined = undefined;
+
+  constructor(plan: Plan, self: unknown, method: Method, args: unknown[]) {
+    super(plan, self, method, args, true);
+  }
 
   serve(subscriber: Subscriber<unknown>): void {
-    this.observer = this.subscriber = subscriber;
-    subscriber.add(() => {
-      if (!this.finished) this.cancelBySubscriber();
-    });
+    this.subscriber = subscriber;
+    this.observer = this.plan.policy.detached ? inCurrentContext(subscriber) : subscriber;
+    subscriber.add(this);
   }
 
   begin(): void {
     if (!this.subscriber?.closed) this.run(this.start());
   }
 
-  private cancelBySubscriber(): void {
-    if (this.context) this.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+  /** The subscriber has gone. */
+  unsubscribe(): void {
+    if (this.finished) this.winner?.unsubscribe();
+    else if (this.context) this.abort({ cause: 'cancelled', reason: new CallCancelledError() });
   }
 
   protected follow(attempt: Attempt, result: unknown): void {
@@ -62,12 +71,9 @@ export class ObservableCall extends Call implements RelayTarget {
   }
 
   private subscribe(attempt: Attempt, source: Observable<unknown>): void {
-    const relay = new Relay(this, attempt, this.context!);
-    attempt.onAbandon = () => {
-      relay.unsubscribe();
-      this.linger(attempt);
-    };
-    storage.run(attempt, () => source.subscribe(relay));
+    const relay = new Relay(this, attempt);
+    attempt.work = relay;
+    storage.run(attempt, subscribeTo, source, relay);
   }
 
   relayValue(relay: Relay, value: unknown): void {
@@ -88,7 +94,13 @@ export class ObservableCall extends Call implements RelayTarget {
     else this.returned(relay.attempt, NO_VALUE, false);
   }
 
-  private linger(attempt: Attempt): void {
+  /** A source may emit in any async context, and the retry must run in the subscriber's. */
+  protected override failed(attempt: Attempt, failure: Failure): void {
+    if (this.finished) super.failed(attempt, failure);
+    else this.inContext(() => super.failed(attempt, failure));
+  }
+
+  linger(attempt: Attempt): void {
     attempt.release();
     if (this.finished) return attempt.end();
     this.lingering ??= [];
@@ -100,8 +112,18 @@ export class ObservableCall extends Call implements RelayTarget {
     if (this.lingering) for (const attempt of this.lingering.splice(0)) attempt.end();
     if (!succeeded) return observer.error(value);
     this.winner = this.candidate;
-    if (this.winner) this.subscriber!.add(this.winner);
+    if (this.subscriber?.closed) return this.winner?.unsubscribe();
     if (value !== NO_VALUE) observer.next(value);
     if (!this.winner) observer.complete();
   }
+}
+
+/** What a detached source emits would otherwise detach the subscriber's own work too. */
+function inCurrentContext(observer: Observer<unknown>): Observer<unknown> {
+  const context = new AsyncResource('RetryableSubscriber');
+  return {
+    next: (value) => context.runInAsyncScope(() => observer.next(value)),
+    error: (error) => context.runInAsyncScope(() => observer.error(error)),
+    complete: () => context.runInAsyncScope(() => observer.complete()),
+  };
 }

@@ -53,7 +53,7 @@ export class RetryableMethod {
   private observe(plan: Plan, self: object | undefined, args: unknown[]): unknown {
     const { method } = this.site;
     if (this.kind === 'observable') return observe(plan, self, method, args);
-    const call = new UndeclaredCall(plan, self, method, args, true);
+    const call = new UndeclaredCall(plan, self, method, args);
     const result = call.execute();
     this.kind = call.kind;
     return result;
