@@ -9,7 +9,7 @@ import { APP_SLOT, FEATURE_SLOT } from './tokens.js';
 
 /** What an object's decorated methods run under: its app, and the policies that its module can see. */
 export class Binding {
-  /** Until the app has bound all of its objects, finds the binding of one of them. */
+  /** Finds the binding of one of the app's objects or classes that holds none. */
   search: ((instance: unknown) => Binding | undefined) | undefined = undefined;
 
   constructor(
@@ -33,7 +33,11 @@ export class Binding {
   }
 }
 
+/** A test's auto-mocker answers for any token that the app lacks, so a real holder bears this mark. */
+export const HOLDER: unique symbol = Symbol.for('nestjs-retryable.holder');
+
 export interface BindingHolder {
+  readonly mark: typeof HOLDER;
   readonly binding: Binding | undefined;
 }
 
@@ -63,12 +67,16 @@ export function takesBinding(instance: unknown): instance is object {
 /** For an object that Nest did not construct, unless the app has bound it already. */
 export function bind(instance: object, binding: Binding): void {
   if (ownBinding(instance)?.runtime === binding.runtime) return;
-  Reflect.defineProperty(instance, FEATURE_SLOT, { value: { binding }, configurable: true });
+  const holder: BindingHolder = { mark: HOLDER, binding };
+  Reflect.defineProperty(instance, FEATURE_SLOT, { value: holder, configurable: true });
 }
 
 export function ownBinding(instance: unknown): Binding | undefined {
   const bound = instance as Bound | undefined;
-  return (bound?.[FEATURE_SLOT] ?? bound?.[APP_SLOT])?.binding;
+  const feature = bound?.[FEATURE_SLOT];
+  if (feature?.mark === HOLDER) return feature.binding;
+  const app = bound?.[APP_SLOT];
+  return app?.mark === HOLDER ? app.binding : undefined;
 }
 
 /** An object that no app made uses the only running app, or else the built-in defaults. */

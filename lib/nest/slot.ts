@@ -6,7 +6,7 @@ import {
 } from '@nestjs/common/constants.js';
 import { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
-import type { Binding, BindingHolder } from './binding.js';
+import { HOLDER, type Binding, type BindingHolder } from './binding.js';
 import { APP_SLOT, RETRY_SETTINGS } from './tokens.js';
 
 // Decorated classes wait for the app's options, so that calls made during boot see them. But the
@@ -14,6 +14,7 @@ import { APP_SLOT, RETRY_SETTINGS } from './tokens.js';
 // wait for the other. So classes are given a slot, which in that case is filled later.
 
 class Slot implements BindingHolder {
+  readonly mark: typeof HOLDER = HOLDER;
   binding: Binding | undefined = undefined;
   fill!: (binding: Binding) => void;
   readonly filled = new Promise<void>((resolve) => {
