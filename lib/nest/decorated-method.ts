@@ -59,6 +59,14 @@ export function ownerOf(instance: object): Owner {
   return typeof instance === 'function' ? instance : instance.constructor;
 }
 
+/** The declarations of an object's own class, then those of each base class in turn. */
+export function nearestFirst<T>(instance: object, kind: symbol): T[] {
+  const all = declarationsOf<T>(instance, kind);
+  if (all.length === 0) return all;
+  const inherited = nearestFirst<T>(Object.getPrototypeOf(instance) as object, kind);
+  return [...all.slice(inherited.length), ...inherited];
+}
+
 /** What was declared under `kind` on an object's class and its base classes. */
 export function declarationsOf<T>(instance: object, kind: symbol): T[] {
   return (Reflect.getMetadata(kind, instance) as T[] | undefined) ?? [];

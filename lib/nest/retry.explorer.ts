@@ -6,10 +6,12 @@ import {
   type OnModuleInit,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { STATIC_CONTEXT } from '@nestjs/core/injector/constants.js';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { bind, ownBinding, runningApps, takesBinding, type Binding } from './binding.js';
+import { nearestFirst, ownerOf, type Owner } from './decorated-method.js';
 import { discover, wrappersOf } from './discovery.js';
 import { RETRYABLE, type RetryableMethod } from './retryable-method.js';
 import { APP_BINDING, FEATURE_BINDING, RETRY_SETTINGS } from './tokens.js';
@@ -21,7 +23,7 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
   ) {
-    app.search = (instance) => this.search(instance);
+    app.search = (instance) => this.search(instance) ?? this.searchByClass(instance);
     for (const [module, wrapper] of wrappersOf(modules)) {
       if (wrapper.inject && isScoped(wrapper)) this.bindProductsOf(wrapper, module);
     }
@@ -66,16 +68,29 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
       const inheritsScope = !isScoped(wrapper) && !wrapper.isDependencyTreeStatic();
       if (wrapper.inject && inheritsScope) this.bindProductsOf(wrapper, module);
     }
-    this.app.search = undefined;
+    const hasFeatures = [...this.modules.values()].some((module) => featuresOf(module).length > 0);
+    this.app.search = hasFeatures ? this.rememberingSearch() : undefined;
+  }
+
+  private rememberingSearch(): Binding['search'] {
+    const found = new WeakMap<object, Binding>();
+    return (instance) => {
+      if (runningApps.size > 1 || !instance) return undefined;
+      const key = typeof instance === 'function' ? instance : ownerOf(instance)?.prototype;
+      if (!key) return undefined;
+      let binding = found.get(key);
+      if (!binding) found.set(key, (binding = this.searchByClass(instance) ?? this.app));
+      return binding;
+    };
   }
 
   private planAll(): void {
-    for (const { module, subject, declarations } of discover<RetryableMethod>(
-      this.modules,
-      RETRYABLE,
-    )) {
+    for (const { module, subject } of discover(this.modules, RETRYABLE)) {
       const binding = ownBinding(subject) ?? this.bindingFor(module);
-      for (const method of declarations) method.planFor(binding, subject);
+      // An override goes first, so that it and not the method that it hides gets the plain name.
+      for (const method of nearestFirst<RetryableMethod>(subject, RETRYABLE)) {
+        method.planFor(binding, subject);
+      }
     }
   }
 
@@ -89,6 +104,22 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
       return binding;
     }
     return undefined;
+  }
+
+  /** For a static method, and for a call from a constructor, which runs before Nest injects the binding. */
+  private searchByClass(instance: unknown): Binding | undefined {
+    if (!mayBeDecorated(instance)) return undefined;
+    const alone = runningApps.size === 1;
+    const fits = (wrapper: InstanceWrapper): boolean => {
+      if ((wrapper.metatype as Owner | null) !== ownerOf(instance)) return false;
+      if (typeof instance === 'function' || isScoped(wrapper)) return alone;
+      return !wrapper.getInstanceByContextId(STATIC_CONTEXT).isResolved;
+    };
+    const bindings = new Set<Binding>();
+    for (const [module, wrapper] of wrappersOf(this.modules)) {
+      if (fits(wrapper)) bindings.add(this.bindingFor(module));
+    }
+    return bindings.size > 1 ? this.app : [...bindings][0];
   }
 
   /** A scoped factory's objects come and go, so they are bound as it makes them. */
@@ -105,6 +136,10 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
     const [feature] = featuresOf(module);
     return (feature?.providers.get(FEATURE_BINDING)?.instance as Binding | null) ?? this.app;
   }
+}
+
+function mayBeDecorated(self: unknown): self is object {
+  return typeof self === 'function' || takesBinding(self);
 }
 
 function featuresOf(module: Module): Module[] {
