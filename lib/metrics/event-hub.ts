@@ -9,12 +9,15 @@ const diagnostics = channel(RETRY_CHANNEL);
 
 /** Hands an app's events to its listeners, in the async context of the call that they concern. */
 export class EventHub {
-  private readonly listeners = new Set<(event: RetryEvent) => void>();
+  /** Replaced rather than changed, so a listener that subscribes anew does not get the same event again. */
+  private listeners: readonly ((event: RetryEvent) => void)[] = [];
 
   /** Returns the function that stops listening. */
   listen(listener: (event: RetryEvent) => void): () => void {
-    this.listeners.add(listener);
-    return () => this.listeners.delete(listener);
+    this.listeners = [...this.listeners, listener];
+    return () => {
+      this.listeners = this.listeners.filter((each) => each !== listener);
+    };
   }
 
   /** Takes the event over: the name in it is changed to its public form. */
