@@ -53,7 +53,12 @@ export class FunctionPlans {
     }
     const counted = runtime.counters.admitName(name ?? 'execute');
     const setting = new Setting(`${EXECUTE.owner}('${counted}')`);
-    const plan = new Plan(runtime, counted, book.layers(policy, own, setting), setting);
+    const layers = book.layers(policy, own, setting);
+    // Names past the limit share their counts, but must not share a breaker or a bulkhead.
+    if (name !== undefined && counted !== name) {
+      layers.unshift({ source: 'name', values: { dependency: () => name } });
+    }
+    const plan = new Plan(runtime, counted, layers, setting);
     checkFallback(plan, undefined);
     return plan;
   }
