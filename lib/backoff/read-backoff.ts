@@ -9,6 +9,9 @@ const max = readDuration;
 const factor = numberReader('a number of 1 or more', (n) => n >= 1 && n < Infinity);
 const jitter = choiceReader<Jitter>('none', 'equal', 'full');
 
+const asGiven: Reader<unknown> = (value) => value;
+const PARTS = { strategy: asGiven, base: asGiven, tuning: asGiven };
+
 type Builder = (base: number, tuning: unknown, setting: Setting, label: string) => Schedule;
 
 const builders: Record<Backoff['strategy'], Builder> = {
@@ -74,9 +77,11 @@ export const readBackoff: Reader<Schedule> = (value, setting) => {
   if (!isBackoff(backoff)) {
     return setting.reject(value, "Use a duration ('250ms'), a Backoff builder or a function.");
   }
+  // As plain data from a config file, it may lack `tuning` or have that one level too high.
+  const { tuning = {} } = readOptions(backoff, setting, PARTS);
   const base = readDuration(backoff.base, setting);
   const label = `${backoff.strategy}(${base} ms)`;
-  return builders[backoff.strategy](base, backoff.tuning, setting, label);
+  return builders[backoff.strategy](base, tuning, setting, label);
 };
 
 function isBackoff(value: unknown): value is Backoff {
