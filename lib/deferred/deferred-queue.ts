@@ -7,7 +7,7 @@ import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
 import { RetryConfigError } from '../settings/setting.js';
 import type { Backend } from './backends/backend.js';
-import { loadPeer } from './backends/load-peer.js';
+import { loadPeer } from '../settings/load-peer.js';
 import { loadPostgresBackend } from './backends/postgres-backend.js';
 import { loadRedisBackend } from './backends/redis-backend.js';
 import { startConsumer, type Consumer } from './consumer.js';
@@ -53,7 +53,7 @@ export class DeferredQueue {
       );
     }
     const log = new QueueLog(settings.queue);
-    const bullmq = await loadPeer('bullmq', () => import('bullmq'));
+    const bullmq = await loadPeer('DeferredRetryModule', 'bullmq', () => import('bullmq'));
     const backend = await (settings.redis
       ? loadRedisBackend(bullmq, settings.redis)
       : loadPostgresBackend(bullmq, settings.postgres!, log.backendFault));

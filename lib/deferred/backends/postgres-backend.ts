@@ -1,6 +1,6 @@
 import type { PostgresPoolConfig } from 'bullmq';
 import type { Backend, Bullmq, ProducerLink, ReportFault } from './backend.js';
-import { loadPeer } from './load-peer.js';
+import { loadPeer } from '../../settings/load-peer.js';
 import { QueuePool } from './queue-pool.js';
 
 export async function loadPostgresBackend(
@@ -8,7 +8,7 @@ export async function loadPostgresBackend(
   config: PostgresPoolConfig,
   report: ReportFault,
 ): Promise<Backend> {
-  const { default: pg } = await loadPeer('pg', () => import('pg'));
+  const { default: pg } = await loadPeer('DeferredRetryModule', 'pg', () => import('pg'));
 
   /** BullMQ would keep the failure of a first connection for good. The pool prepares itself instead. */
   class Connection extends bullmq.PostgresConnection {

@@ -3,13 +3,13 @@ import { nextTick } from 'node:process';
 import type { RedisOptions } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { type Backend, type Bullmq, CONFIRM_WITHIN_MS, type Link } from './backend.js';
-import { loadPeer } from './load-peer.js';
+import { loadPeer } from '../../settings/load-peer.js';
 
 /** Replies that Redis gives before it runs a script, and ioredis's own refusal to send one. */
 const TURNED_AWAY = /^(OOM|READONLY|MISCONF|LOADING|BUSY|NOPERM|NOAUTH|Stream isn't writeable)\b/;
 
 export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Promise<Backend> {
-  const ioredis = await loadPeer('ioredis', () => import('ioredis'));
+  const ioredis = await loadPeer('DeferredRetryModule', 'ioredis', () => import('ioredis'));
   const { url, keyPrefix, ...ownOptions } = given;
 
   /** Sends the commands of one tick in one write, which otherwise is a busy queue's largest cost. */
