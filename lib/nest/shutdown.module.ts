@@ -1,12 +1,19 @@
+import * as nest from '@nestjs/common';
 import { Inject, Module, type OnModuleDestroy } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import type { Binding } from './binding.js';
 import { APP_BINDING } from './tokens.js';
 
-/** Nest has no hook before `onModuleDestroy`, but it destroys the modules nearest the root first. */
+/**
+ * Nest 10 destroys the modules farthest from the root first, and later versions the nearest. Nest
+ * exports no version, but `IntrinsicException` came with that change.
+ */
+const FIRST_DESTROYED = 'IntrinsicException' in nest ? -1 : Number.MAX_VALUE;
+
+/** Nest has no hook before `onModuleDestroy`, but it destroys modules in order of their distance. */
 export function destroyFirst(modules: ModulesContainer, type: object): void {
   for (const module of modules.values()) {
-    if (module.metatype === type) module.distance = -1;
+    if (module.metatype === type) module.distance = FIRST_DESTROYED;
   }
 }
 
