@@ -1,0 +1,5 @@
+import './readme-example.js';
+import './two-services.js';
+import './routes.js';
+import './providers.js';
+import './telemetry.js';
