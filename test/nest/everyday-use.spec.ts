@@ -129,3 +129,27 @@ describe('a backoff from a config file', () => {
     );
   });
 });
+
+describe('overrideProvider', () => {
+  @Injectable()
+  class Client {
+    @Retryable('local')
+    async run(work) {
+      return work();
+    }
+  }
+  class FakeClient extends Client {}
+
+  it.each([
+    ['useClass', FakeClient],
+    ['useValue', new FakeClient()],
+    ['useFactory', { factory: () => new FakeClient() }],
+  ])("gives a stand-in from %s the module's policy", async (how, standIn) => {
+    const imports = [RetryModule.forRoot(), feature()];
+    const builder = Test.createTestingModule({ imports, providers: [Client] });
+    const app = closeAfterTest(await builder.overrideProvider(Client)[how](standIn).compile());
+    const work = jest.fn(fail);
+    await expect(app.get<Client>(Client).run(work)).rejects.toThrow('down');
+    expect(work).toHaveBeenCalledTimes(1);
+  });
+});
