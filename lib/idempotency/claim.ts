@@ -3,6 +3,7 @@ import { now } from '../time/clock.js';
 import type { FaultLog } from './fault-log.js';
 import { encodeClaim, encodeOutcome, type Outcome } from './record.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
+import { within } from './within.js';
 
 const RENEWALS_PER_LEASE = 3;
 const MOST_MS_BETWEEN_SAVES = 1000;
@@ -13,6 +14,8 @@ export interface ClaimHost {
   readonly leaseMs: number;
   readonly storeTimeoutMs: number;
   readonly log: FaultLog;
+  /** Every claim, from its taking until the store has had its last word. */
+  readonly active: Set<Claim>;
   /** By id, the claims whose method has run and whose outcome the store has not yet taken. */
   readonly unsaved: Map<string, Claim>;
   closed: boolean;
@@ -22,6 +25,8 @@ export interface ClaimHost {
 export class Claim {
   /** Another holder may be running the method. */
   onLost: (() => void) | undefined;
+  private announceEnd!: () => void;
+  readonly ended = new Promise<void>((resolve) => (this.announceEnd = resolve));
   private readonly text: string;
   private heldUntil = 0;
   private renewals: NodeJS.Timeout | undefined;
@@ -32,7 +37,7 @@ export class Claim {
 
   constructor(
     private readonly host: ClaimHost,
-    private readonly name: string,
+    readonly name: string,
     readonly id: string,
     private readonly fingerprint: string,
     private readonly ttlMs: number,
@@ -42,17 +47,23 @@ export class Claim {
 
   /** Resolves with the record that stands in the way, if one does. */
   async take(): Promise<string | undefined> {
-    const { leaseMs } = this.host;
+    const { leaseMs, storeTimeoutMs } = this.host;
+    const renewalMs = Math.floor(leaseMs / RENEWALS_PER_LEASE);
+    this.host.active.add(this);
     this.heldUntil = now() + leaseMs;
     const sent = this.put(this.text, leaseMs);
     try {
-      const other = await this.inTime(sent);
+      // After a later answer, the lease could pass to another holder before its first renewal.
+      const other = await this.inTime(sent, Math.min(storeTimeoutMs, leaseMs - renewalMs));
       if (other === undefined) {
         const renew = (): void => void (this.renewal ??= this.renew());
-        this.renewals = setInterval(renew, leaseMs / RENEWALS_PER_LEASE).unref();
+        this.renewals = setInterval(renew, renewalMs).unref();
+      } else {
+        this.end();
       }
       return other;
     } catch (error) {
+      this.end();
       // The write may have landed, or may yet, and would block retries for a whole lease.
       const undo = (): Promise<void> => this.remove();
       sent.then(undo, undo).catch(() => {});
@@ -88,6 +99,7 @@ export class Claim {
       this.report('gave up storing a result, so a duplicate will run it again', error);
     }
     this.stop();
+    this.end();
   }
 
   /** Frees the key for a retry. Never rejects: at worst the lease runs out. */
@@ -100,6 +112,7 @@ export class Claim {
     } catch (error) {
       this.report('could not release a key, which stays taken until its lease ends', error);
     }
+    this.end();
   }
 
   /** Goes on after the lease has run out, since a method may ignore its signal. */
@@ -139,6 +152,11 @@ export class Claim {
     if (unsaved.get(this.id) === this) unsaved.delete(this.id);
   }
 
+  private end(): void {
+    this.host.active.delete(this);
+    this.announceEnd();
+  }
+
   // Outside any scope, so that a store that speaks HTTP is bound by no caller's deadline.
   private async put(record: string, ttlMs: number): Promise<string | undefined> {
     return storage.run(undefined, () => this.host.store.put(this.id, this.text, record, ttlMs));
@@ -148,12 +166,9 @@ export class Claim {
     return storage.run(undefined, () => this.host.store.remove(this.id, this.text));
   }
 
-  private inTime<T>(operation: Promise<T>): Promise<T> {
-    const { storeTimeoutMs } = this.host;
-    return new Promise((resolve, reject) => {
-      const late = (): void => reject(new Error(`no answer within ${storeTimeoutMs} ms`));
-      const timer = setTimeout(late, storeTimeoutMs);
-      operation.then(resolve, reject).then(() => clearTimeout(timer), reject);
+  private inTime<T>(operation: Promise<T>, ms = this.host.storeTimeoutMs): Promise<T> {
+    return within(ms, operation, () => {
+      throw new Error(`no answer within ${ms} ms`);
     });
   }
 

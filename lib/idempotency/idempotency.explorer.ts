@@ -22,6 +22,11 @@ export class IdempotencyExplorer implements OnModuleInit {
     @Inject(ModulesContainer) private readonly modules: ModulesContainer,
     @Inject(HttpAdapterHost) private readonly adapterHost: HttpAdapterHost,
   ) {
+    if ([...modules.values()].filter(({ providers }) => providers.has(RECORD_KEEPER)).length > 1) {
+      throw new RetryConfigError(
+        'IdempotencyModule.forRoot is imported more than once. Keep one: it is global.',
+      );
+    }
     // Nest has read the routes' interceptors by the time of any lifecycle hook.
     for (const { declarations } of discover<IdempotentMethod>(modules, IDEMPOTENT)) {
       for (const route of declarations.filter(({ options }) => !options.key)) {

@@ -1,5 +1,6 @@
 import { Module, type DynamicModule, type ModuleMetadata, type Provider } from '@nestjs/common';
 import { asyncProviders } from '../nest/async-options.js';
+import { IdempotencyShutdownModule } from './idempotency-shutdown.module.js';
 import { IdempotencyExplorer } from './idempotency.explorer.js';
 import {
   readModuleOptions,
@@ -36,7 +37,7 @@ function rootModule(keeper: Provider[], imports: ModuleMetadata['imports'] = [])
   return {
     module: IdempotencyModule,
     global: true,
-    imports,
+    imports: [...imports, IdempotencyShutdownModule],
     providers: [...keeper, IdempotencyExplorer],
     exports: [RECORD_KEEPER],
   };

@@ -1,6 +1,6 @@
 import type { AsyncOptions } from '../nest/async-options.js';
 import { readOptions, type Readers } from '../settings/read-options.js';
-import { readPositiveDuration, type Duration } from '../settings/readers.js';
+import { readDuration, type Duration } from '../settings/readers.js';
 import { Setting, type Reader } from '../settings/setting.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
 
@@ -23,6 +23,8 @@ export interface IdempotencyModuleOptions {
   lease?: Duration;
   /** How long one store operation may take. Milliseconds or a string. Default: `'5s'`. */
   storeTimeout?: Duration;
+  /** How long closing waits for running methods. Milliseconds or a string. Default: `'20s'`. */
+  shutdownTimeout?: Duration;
 }
 
 export interface IdempotencyOptionsFactory {
@@ -40,19 +42,23 @@ export interface IdempotencySettings {
   ttl: number;
   lease: number;
   storeTimeout: number;
+  shutdownTimeout: number;
 }
 
 const DAY_MS = 86_400_000;
-const DEFAULTS = { ttl: DAY_MS, lease: 30_000, storeTimeout: 5000 };
+const DEFAULTS = { ttl: DAY_MS, lease: 30_000, storeTimeout: 5000, shutdownTimeout: 20_000 };
 
-function durationReader(mostMs: number, most: string): Reader<number> {
+function durationReader(leastMs: number, mostMs = DAY_MS, most = 'a day'): Reader<number> {
   return (value, setting) => {
-    const ms = Math.ceil(readPositiveDuration(value, setting));
+    const ms = Math.ceil(readDuration(value, setting));
+    // Redis counts in seconds, and `lease: 30` would let a method run twice.
+    if (ms < leastMs)
+      setting.reject(value, `Use at least ${leastMs} ms. A number is milliseconds.`);
     return ms <= mostMs ? ms : setting.reject(value, `Use at most ${most}.`);
   };
 }
 
-export const readTtl = durationReader(36_525 * DAY_MS, '100 years');
+export const readTtl = durationReader(1000, 36_525 * DAY_MS, '100 years');
 
 const readers: Readers<IdempotencySettings> = {
   store: (value, setting) => {
@@ -79,8 +85,9 @@ const readers: Readers<IdempotencySettings> = {
         );
   },
   ttl: readTtl,
-  lease: durationReader(DAY_MS, 'a day'),
-  storeTimeout: durationReader(DAY_MS, 'a day'),
+  lease: durationReader(1000),
+  storeTimeout: durationReader(50),
+  shutdownTimeout: durationReader(0),
 };
 
 export function readModuleOptions(options: unknown): IdempotencySettings {

@@ -1,6 +1,6 @@
-import type { OnApplicationShutdown } from '@nestjs/common';
 import { storage } from '../engine/scope.js';
 import { beginWrite } from '../engine/writes.js';
+import { now } from '../time/clock.js';
 import { Claim, type ClaimHost } from './claim.js';
 import { FaultLog } from './fault-log.js';
 import { fingerprintOf } from './fingerprint.js';
@@ -12,6 +12,7 @@ import type { Result } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
 import { decodeValue, encodeValue } from './stored-value.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
+import { within } from './within.js';
 
 /** The app's `RecordKeeper`. Also the property under which an instance keeps it. */
 export const RECORD_KEEPER: unique symbol = Symbol.for('nestjs-retryable.record-keeper');
@@ -27,13 +28,15 @@ export interface Use {
 }
 
 /** Decides, from an app's store, whether a call is run, replayed or refused. */
-export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
+export class RecordKeeper implements ClaimHost {
   readonly store: IdempotencyStore;
   readonly leaseMs: number;
   readonly storeTimeoutMs: number;
   readonly log = new FaultLog();
+  readonly active = new Set<Claim>();
   readonly unsaved = new Map<string, Claim>();
   closed = false;
+  private drainedForMs = 0;
   private clearing: NodeJS.Timeout | undefined;
 
   constructor(readonly settings: IdempotencySettings) {
@@ -98,10 +101,23 @@ export class RecordKeeper implements ClaimHost, OnApplicationShutdown {
     );
   }
 
-  async onApplicationShutdown(): Promise<void> {
+  /** Waits for the methods that are running now, and for the store to take their results. */
+  async drain(): Promise<void> {
+    const began = now();
+    const ended = Promise.all(Array.from(this.active, (claim) => claim.ended));
+    for (const claim of this.unsaved.values()) void claim.save();
+    const leftMs = this.settings.shutdownTimeout - this.drainedForMs;
+    if (leftMs > 0) await within<unknown>(leftMs, ended, () => {});
+    this.drainedForMs += now() - began;
+  }
+
+  async close(): Promise<void> {
+    await this.drain();
     this.closed = true;
     clearTimeout(this.clearing);
-    await Promise.all([...this.unsaved.values()].map((claim) => claim.save()));
+    for (const { name } of this.active) {
+      this.log.report(`${name} had no stored result within shutdownTimeout, so it may run again`);
+    }
   }
 
   private read<T>({ name, scope, key }: Use, decode: () => T): T {

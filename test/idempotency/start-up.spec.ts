@@ -137,6 +137,9 @@ describe('a mistake', () => {
     [{ scope: 'user' }, /scope is 'user'/],
     [{ ttl: 0 }, /ttl is 0/],
     [{ lease: '30 days' }, /lease is '30 days'. Use at most a day/],
+    [{ lease: 30 }, /lease is 30\. .*A number is milliseconds/],
+    [{ ttl: '600' }, /ttl is '600'\. .*A number is milliseconds/],
+    [{ storeTimeout: 5 }, /storeTimeout is 5\. .*A number is milliseconds/],
     [{ leas: '1s' }, /Did you mean 'lease'/],
   ])("in the module's options is named: %p", async (options, message) => {
     await expect(start({}, options)).rejects.toThrow(message);
@@ -155,6 +158,16 @@ describe('a mistake', () => {
       }
       return Jobs;
     }).toThrow(message);
+  });
+
+  it('of importing the module twice, where one scope would silently win, is caught', async () => {
+    const second = IdempotencyModule.forRoot({
+      store: new MemoryIdempotencyStore(),
+      scope: 'shared',
+    });
+    await expect(start({ imports: [second], controllers: [Orders] })).rejects.toThrow(
+      'imported more than once',
+    );
   });
 
   it('of leaving out key on a method that is no route never runs it', async () => {
