@@ -15,6 +15,15 @@ export function fingerprintOf(input: unknown): string {
   return digest(describe(input, new Map(), 0));
 }
 
+/** The arguments that say what a call is to do. */
+export function inputOfCall(args: unknown[]): unknown[] {
+  const [job, token] = args as [Fields | undefined, unknown];
+  // A BullMQ worker adds the token of its lock and a signal, which differ with each delivery.
+  if (job && isQueueJob(job) && token !== undefined && token === job.token) return [job];
+  // `f(a)` and `f(a, undefined)` are the same call.
+  return args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1);
+}
+
 function describe(value: unknown, seen: Map<object, string>, depth: number): string {
   if (typeof value === 'string') return JSON.stringify(value);
   if (typeof value === 'bigint') return `${value}n`;
@@ -53,12 +62,22 @@ function describeObject(value: object, part: (value: unknown) => string): string
 
 /** A Bull or BullMQ job, whose counters and times change with each delivery. */
 function isQueueJob(value: Fields): boolean {
-  return typeof value.moveToFailed === 'function' && 'attemptsMade' in value;
+  return has(value, 'moveToFailed') && 'attemptsMade' in value;
 }
 
-/** A stream, connection, signal or Nest transport context: how input arrived, not what it says. */
+/** How input arrived, not what it says. */
 function isPlumbing(value: Fields): boolean {
-  return [value.emit, value.addEventListener, value.getArgByIndex].some(
-    (method) => typeof method === 'function',
-  );
+  // Nest's transport contexts, and gRPC's metadata.
+  if (has(value, 'getArgByIndex') || has(value, 'toHttp2Headers')) return true;
+  // Streams, connections, signals, and Fastify's request and reply. Not a Mongoose document.
+  const emits = has(value, 'emit') || has(value, 'addEventListener') || isOfFastify(value);
+  return emits && !has(value, 'toJSON');
+}
+
+function isOfFastify({ raw, log }: Fields): boolean {
+  return has(raw, 'pipe') && has(log, 'child');
+}
+
+function has(value: unknown, method: string): boolean {
+  return typeof (value as Fields | undefined)?.[method] === 'function';
 }

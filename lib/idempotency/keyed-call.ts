@@ -3,6 +3,7 @@ import { RecordScope } from '../engine/record-scope.js';
 import { bindingOf } from '../nest/binding.js';
 import { Setting } from '../settings/setting.js';
 import { Claim } from './claim.js';
+import { inputOfCall } from './fingerprint.js';
 import { readIdentifier } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 import { RECORD_KEEPER, type RecordKeeper, type Use } from './record-keeper.js';
@@ -36,7 +37,7 @@ export async function callWithKey(
     scope: null,
     key: readIdentifier(given, new Setting(name, 'key(...)')),
   };
-  const input = fingerprint ? await fingerprint.apply(self, args) : withoutOmitted(args);
+  const input = fingerprint ? await fingerprint.apply(self, args) : inputOfCall(args);
   const claim = await keeper.open(use, input);
   if (!(claim instanceof Claim)) return keeper.repeat(use, claim);
 
@@ -52,9 +53,4 @@ export async function callWithKey(
     : claim.finish({ ...keeper.outcomeOf(use, result), unsafeWrite: result.unsafeWrite }));
   if (result.failed) throw result.value;
   return result.value;
-}
-
-/** `f(a)` and `f(a, undefined)` are the same call. */
-function withoutOmitted(args: unknown[]): unknown[] {
-  return args.slice(0, args.findLastIndex((arg) => arg !== undefined) + 1);
 }

@@ -1,3 +1,4 @@
+import { Metadata } from '@grpc/grpc-js';
 import {
   BadRequestException,
   HttpException,
@@ -27,6 +28,17 @@ class Unlisted {
 }
 class OutOfStock extends BadRequestException {
   sku = 'A1';
+}
+
+/** Like a Mongoose document, which is an emitter too. */
+class Document extends EventEmitter {
+  constructor(private readonly total: number) {
+    super();
+  }
+
+  toJSON() {
+    return { total: this.total };
+  }
 }
 
 let runs: number;
@@ -202,6 +214,8 @@ describe('the identity of a call', () => {
     ],
     [new Receipt(), { total: 5 }, 'replayed'],
     [new EventEmitter(), new EventEmitter().on('data', () => {}), 'replayed'],
+    [new Metadata(), Metadata.fromHttp2Headers({ 'retry-not-allowed': 'true' }), 'replayed'],
+    [new Document(1), new Document(2), 'keyReused'],
     [[1, 2], [2, 1], 'keyReused'],
     [new Date(1), new Date(2), 'keyReused'],
     [new Set([1]), new Set([2]), 'keyReused'],
@@ -322,6 +336,19 @@ describe('a store that hangs', () => {
     expect(await billing.charge('a')).toBe(1);
   });
 
+  it('runs no method on a claim that was granted too long ago', async () => {
+    const store = new FaultyStore();
+    const put = store.put.bind(store);
+    let replies = 0;
+    store.put = (...args) => put(...args).finally(() => sleep(replies++ === 0 ? 3000 : 0));
+    const billing = (await start({ providers: [Billing] }, { store, lease: '2s' })).get(Billing);
+    const first = watch(billing.charge('a'));
+    await advance(2500);
+    const second = watch(billing.charge('a'));
+    await advance(1000);
+    expect([first.error?.reason, second.value, runs]).toEqual(['storeUnavailable', 1, 1]);
+  });
+
   it('holds up neither an error nor shutdown', async () => {
     const { app, billing, store } = await setUp();
     work = () => (store.put = store.remove = never) && Promise.reject(new Error('Failed'));
@@ -351,6 +378,65 @@ describe('a result that the store did not take', () => {
     store.thaw();
     await app.close();
     expect(await (await setUp(store)).billing.charge('a')).toBe('done');
+  });
+});
+
+describe('closing the app', () => {
+  it.each(['onModuleDestroy', 'beforeApplicationShutdown', 'onApplicationShutdown'])(
+    "stores a running method's result before %s closes the store's client",
+    async (hook) => {
+      const store = new FaultyStore();
+      const client = { provide: 'client', useValue: { [hook]: () => (store.mode = 'down') } };
+      const app = await start({ providers: [Billing, client] }, { store });
+      work = () => sleep(3000).then(() => 'done');
+      watch(app.get(Billing).charge('a'));
+      await advance(0);
+      const closed = watch(app.close());
+      await advance(3000);
+      expect(closed.at).toBe(3000);
+      store.thaw();
+      expect([await (await setUp(store)).billing.charge('a'), runs]).toEqual(['done', 1]);
+    },
+  );
+
+  it('waits for a method that began meanwhile, and for a store that is briefly down', async () => {
+    const store = new FaultyStore();
+    const lateCall = () => (
+      watch(app.get(Billing).charge('a')),
+      new Promise((resolve) => process.nextTick(resolve))
+    );
+    const late = { provide: 'late', useValue: { beforeApplicationShutdown: lateCall } };
+    const app = await start({ providers: [Billing, late] }, { store });
+    work = () => sleep(1000).then(() => ((store.mode = 'down'), 'done'));
+    const closed = watch(app.close());
+    await advance(2500);
+    store.thaw();
+    await advance(500);
+    expect(closed.at).toBe(3000);
+    expect(await (await setUp(store)).billing.charge('a')).toBe('done');
+  });
+
+  it('does not wait out the backoff of a call inside the method', async () => {
+    const { app, billing, retry } = await setUp();
+    work = () => retry.execute(() => Promise.reject(new Error('Down')), { backoff: '10s' });
+    const call = watch(billing.charge('a'));
+    await advance(0);
+    const closed = watch(app.close());
+    await advance(0);
+    expect([call.error.message, closed.at]).toEqual(['Down', 0]);
+  });
+
+  it('gives up on a method after 20 s, and says so', async () => {
+    const { app, billing } = await setUp();
+    work = never;
+    watch(billing.charge('a'));
+    await advance(0);
+    const closed = watch(app.close());
+    await advance(21_000);
+    expect([closed.at, logged]).toEqual([
+      20_000,
+      [expect.stringMatching(/Billing.charge .*shutdownTimeout/)],
+    ]);
   });
 });
 

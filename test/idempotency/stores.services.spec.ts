@@ -29,7 +29,7 @@ class Billing {
   }
 
   @Idempotent({ key: (job: Job) => job.id! })
-  async process(_job: Job) {
+  async process(_job: Job, _token?: string) {
     return ++runs;
   }
 }
@@ -141,9 +141,9 @@ describe('RedisIdempotencyStore', () => {
     const billing = await billingOn(new RedisIdempotencyStore(connectRedis()));
     const connection = { host: '127.0.0.1', port: server.port };
     const results: number[] = [];
-    const processor = async (job: Job) => {
-      if (results.push(await billing.process(job)) === 1)
-        throw new Error('The acknowledgement was lost');
+    const processor = async (job: Job, token?: string) => {
+      const result = await billing.process(job, token).catch((error) => error.reason);
+      if (results.push(result) === 1) throw new Error('The acknowledgement was lost');
     };
     const completed = once(
       closeAfterTest(new Worker('jobs', processor, { connection })),
@@ -152,7 +152,8 @@ describe('RedisIdempotencyStore', () => {
     await closeAfterTest(new Queue('jobs', { connection })).add(
       'charge',
       { order: 7 },
-      { attempts: 2 },
+      // After a pause the job is fetched under a new token.
+      { attempts: 2, backoff: 20 },
     );
     await completed;
     expect(results).toEqual([1, 1]);
