@@ -1,5 +1,5 @@
 // What @Idempotent costs on each store, beside the least that the store must do for the same job:
-// two writes for a first use, one read for a duplicate. Run `npm run build` first.
+// two writes for a first use, one read for a duplicate.
 import 'reflect-metadata';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';

@@ -13,9 +13,7 @@ const LANGUAGE_ERRORS = { TypeError, RangeError, SyntaxError, ReferenceError, UR
 
 /** Keeps the fields that are plain data, and so drops sockets and a client's request settings. */
 export function encodeError(error: unknown, classes: Classes): string {
-  if (!types.isNativeError(error) && !(error instanceof Error)) {
-    return encodeValue({ thrown: error }, classes);
-  }
+  if (!isError(error)) return encodeValue({ thrown: error }, classes);
   const fields = Object.entries(error).filter(([, value]) => isStorable(value, classes));
   const parts: ErrorParts = {
     lineage: lineageOf(error),
@@ -29,13 +27,25 @@ export function encodeError(error: unknown, classes: Classes): string {
 export function decodeError(text: string, classes: Classes): unknown {
   const parts = decodeValue(text, classes) as ErrorParts | { thrown: unknown };
   if ('thrown' in parts) return parts.thrown;
-  const type = parts.lineage.map((name) => classes.get(name) ?? builtIn(name)).find(Boolean);
+  const type = parts.lineage.map((name) => classNamed(name, classes)).find(Boolean);
   const error = Reflect.construct(Error, [parts.message], type ?? Error) as Error;
   // Assignment would fail where the class has a getter of the same name.
   return Object.defineProperties(error, Object.getOwnPropertyDescriptors(parts.fields));
 }
 
-function builtIn(name: string): nest.Type | undefined {
+/** Whether the error would come back as an instance of its own class, rather than of an ancestor. */
+export function keepsItsClass(error: unknown, classes: Classes): boolean {
+  if (!isError(error)) return true;
+  const { name } = error.constructor;
+  return name === 'Error' || classNamed(name, classes) === error.constructor;
+}
+
+function isError(value: unknown): value is Error {
+  return types.isNativeError(value) || value instanceof Error;
+}
+
+function classNamed(name: string, classes: Classes): nest.Type | undefined {
+  if (classes.has(name)) return classes.get(name);
   const known: object = name.endsWith('Exception') ? nest : LANGUAGE_ERRORS;
   return Object.hasOwn(known, name) ? (known as Record<string, nest.Type>)[name] : undefined;
 }

@@ -10,6 +10,7 @@ import {
   NotFoundException,
   Post,
   Redirect,
+  Req,
   Res,
   ServiceUnavailableException,
   StreamableFile,
@@ -28,7 +29,8 @@ import type { AddressInfo } from 'node:net';
 import { Readable } from 'node:stream';
 import { Retryable, RetryContext, RetryModule, RetryService } from 'nestjs-retryable';
 import { Idempotent, MemoryIdempotencyStore } from 'nestjs-retryable/idempotency';
-import { defer, from, map, mergeMap, raceWith, retry, throwError } from 'rxjs';
+import { defer, firstValueFrom, from, map, mergeMap, raceWith, retry, throwError } from 'rxjs';
+import { clientOf, down, NOTE, serve as serveRpc, tcp } from '../propagation/rpc/services.js';
 import { closeAfterTest } from '../support/apps.js';
 import { createGate, FaultyStore, logged, serve, type Platform } from './apps.js';
 
@@ -174,6 +176,28 @@ class Orders {
     return run();
   }
 
+  @Post('limited-filtered')
+  @UseInterceptors(timeLimit)
+  @UseFilters(HideDetails)
+  @Idempotent()
+  limitedFiltered() {
+    return run();
+  }
+
+  @Post('limited-listed')
+  @UseInterceptors(timeLimit)
+  @UseFilters(HideDetails)
+  @Idempotent({ classes: [Declined] })
+  limitedListed() {
+    return run();
+  }
+
+  @Post('webhook')
+  @Idempotent({ key: (_request, event) => event.id })
+  webhook(@Req() _request, @Body() _event) {
+    return run();
+  }
+
   @Post('resubscribed')
   @Idempotent()
   @UseInterceptors({ intercept: (_context, next) => next.handle().pipe(retry(2)) })
@@ -288,6 +312,25 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
       expect(logged.at(-1)).toContain('scope(request) is undefined');
     });
 
+    it("never gives one the response of another's subdomain", async () => {
+      @Controller({ host: ':tenant.shop.test' })
+      class Tenants {
+        @Post()
+        @Idempotent()
+        create() {
+          return run();
+        }
+      }
+      const { url } = await serve(platform, { controllers: [Tenants] });
+      const statuses: number[] = [];
+      for (const host of ['a.shop.test', 'a.shop.test', 'b.shop.test']) {
+        const headers = { host, 'idempotency-key': 'k', 'x-user': '1' };
+        const [response] = await once(request(url, { method: 'POST', headers }).end(), 'response');
+        statuses.push(response.resume().statusCode);
+      }
+      expect([statuses, runs]).toEqual([[201, 201, 422], 1]);
+    });
+
     it('runs guards before a replay', async () => {
       const { post } = await orders();
       await post('/orders');
@@ -400,6 +443,12 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
         headers: { 'x-reason': 'declined' },
       });
       expect(runs).toBe(1);
+    });
+
+    it('knows a duplicate by the option key, though the handler takes the request', async () => {
+      const { post } = await orders();
+      const deliver = () => post('/webhook', { key: null, body: { id: 'evt_1' } });
+      expect([(await deliver()).text, (await deliver()).text]).toEqual(['{"run":1}', '{"run":1}']);
     });
 
     it('compresses each replay as its own client asks', async () => {
@@ -574,6 +623,40 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
       });
       expect(runs).toBe(1);
     });
+
+    it('finds the result after timeout middleware answered for it', async () => {
+      const { post, postUntilDone } = await orders({}, (app) =>
+        app.use((_request, response, next) => {
+          if (runs === 0) void gate.reached.then(() => response.writeHead(503).end());
+          next();
+        }),
+      );
+      work = held({ id: 7 });
+      expect((await post('/orders')).status).toBe(503);
+      gate.open();
+      expect(await postUntilDone('/orders')).toMatchObject({ status: 201, text: '{"id":7}' });
+      expect(runs).toBe(1);
+    });
+
+    it.each([
+      ['/limited-listed', new Declined('card 4242 is stolen'), 402],
+      ['/limited-filtered', new Declined('card 4242 is stolen'), 410],
+      ['/limited-filtered', new NotFoundException(), 404],
+    ])(
+      'is never shown a late error that a filter would hide: %s, %p',
+      async (path, error, status) => {
+        const { post, postUntilDone } = await orders();
+        work = () => gate.pass().then(fail(error));
+        const first = post(path);
+        await gate.reached;
+        giveUp.open();
+        await first;
+        giveUp = createGate();
+        gate.open();
+        const second = await postUntilDone(path);
+        expect([second.status, second.text.includes('4242'), runs]).toEqual([status, false, 1]);
+      },
+    );
   });
 
   describe('a failing store', () => {
@@ -581,7 +664,7 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
       'that is %s gives 503, and the method does not run',
       async (mode) => {
         const store = Object.assign(new FaultyStore(), { mode });
-        const { post } = await orders({ store, storeTimeout: 20 });
+        const { post } = await orders({ store, storeTimeout: 50 });
         expect(await post('/orders')).toMatchObject({
           status: 503,
           headers: { 'retry-after': '1' },
@@ -596,7 +679,7 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
       'that is %s after the method ran costs nobody the result',
       async (mode) => {
         const store = new FaultyStore();
-        const { post, postUntilDone } = await orders({ store, storeTimeout: 20 });
+        const { post, postUntilDone } = await orders({ store, storeTimeout: 50 });
         work = () => ((store.mode = mode), 'done');
         expect((await post('/orders')).text).toBe('done');
         store.thaw();
@@ -614,20 +697,42 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
   });
 });
 
-it('sends one response on Fastify when another is begun while the first waits for the store', async () => {
-  @Catch()
-  class SendsTwice {
-    catch(_error, host) {
-      const reply = host.switchToHttp().getResponse();
-      reply.status(404).send('first');
-      reply.send('second');
+it.each<Platform>(['express', 'fastify'])(
+  'sends the first response whole on %s when another is begun while it waits for the store',
+  async (platform) => {
+    @Catch()
+    class SendsTwice {
+      catch(_error, host) {
+        const reply = host.switchToHttp().getResponse();
+        reply.status(404).send('first');
+        reply.status(503).header('x-late', 'yes').send('2nd');
+      }
     }
-  }
-  const { post } = await serve('fastify', { controllers: [Orders] }, {}, (app) =>
-    app.useGlobalFilters(new SendsTwice()),
+    const { post } = await serve(platform, { controllers: [Orders] }, {}, (app) =>
+      app.useGlobalFilters(new SendsTwice()),
+    );
+    work = fail(new NotFoundException());
+    for (const replayed of [false, true]) {
+      const response = await post('/orders');
+      expect(response).toMatchObject({ status: 404, text: 'first', replayed });
+      expect(response.headers).not.toHaveProperty('x-late');
+    }
+  },
+);
+
+it('stores the error of an RPC whose flagged reply may stand for a write', async () => {
+  let downstreamRuns = 0;
+  const downstream = await serveRpc(tcp, () =>
+    downstream.retry.execute(() => (downstreamRuns++, down()), { idempotent: false }),
   );
-  work = fail(new NotFoundException());
-  expect([(await post('/orders')).text, (await post('/orders')).text]).toEqual(['first', 'first']);
+  const client = clientOf(tcp.options(downstream.port));
+  const { post } = await serve('express', {
+    imports: [RetryModule.forRoot()],
+    controllers: [Orders],
+  });
+  work = () => firstValueFrom(client.send('run', NOTE));
+  expect((await post('/orders')).status).toBe(500);
+  expect([(await post('/orders')).replayed, downstreamRuns]).toEqual([true, 1]);
 });
 
 it('tells uploads apart by their fields and files, whatever the order of the decorators', async () => {

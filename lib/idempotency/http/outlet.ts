@@ -1,6 +1,6 @@
 // Interceptors, exception filters and serialisers all shape a response after the method returns.
 // So a response is read, and a replay put in its place, only once they are done.
-import type { OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http';
 
 /** Gets the body, or undefined for one that is streamed. The response waits, then has the result. */
 type Tap = (body: Buffer | undefined) => Promise<Buffer | undefined>;
@@ -34,6 +34,32 @@ export function outletOf(response: ServerResponse | FastifyReply): Outlet {
   return 'raw' in response ? new FastifyOutlet(response) : new NodeOutlet(response);
 }
 
+export function setHead(
+  outlet: Outlet,
+  status: number,
+  headers: Record<string, OutgoingHttpHeader | null | undefined>,
+): void {
+  const { head } = outlet;
+  const current = head.getHeaders();
+  head.statusCode = status;
+  for (const name of Object.keys({ ...current, ...headers })) {
+    const value = headers[name];
+    if (value === current[name]) continue;
+    head.removeHeader(name);
+    if (value != null) outlet.setHeader(name, value);
+  }
+}
+
+/** A response that waits looks unsent, so a second one may be begun. It must not show in the first. */
+async function runTap(outlet: Outlet, tap: Tap, body: Buffer | undefined): ReturnType<Tap> {
+  const tapped = tap(body);
+  const { statusCode } = outlet.head;
+  const headers = outlet.head.getHeaders();
+  const result = await tapped;
+  if (!outlet.hasBegun()) setHead(outlet, statusCode, headers);
+  return result;
+}
+
 class NodeOutlet implements Outlet {
   constructor(readonly head: ServerResponse) {}
 
@@ -55,7 +81,7 @@ class NodeOutlet implements Outlet {
       const callback = args.find((arg) => typeof arg === 'function') as (() => void) | undefined;
       const [chunk, encoding] = args.filter((arg) => arg !== callback);
       const last = toBuffer(chunk, encoding as BufferEncoding | undefined);
-      tap(response.headersSent ? undefined : last)
+      runTap(this, tap, response.headersSent ? undefined : last)
         .then((body) => {
           Object.assign(response, replacing ? { end, write, writeHead } : { end });
           response.end(body ?? last, callback);
@@ -78,7 +104,7 @@ class FastifyOutlet implements Outlet {
   }
 
   tap(tap: Tap): void {
-    this.head[TAP] = tap;
+    this.head[TAP] = (body) => runTap(this, tap, body);
   }
 }
 

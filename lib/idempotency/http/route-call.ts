@@ -6,6 +6,7 @@ import { Claim } from '../claim.js';
 import type { RecordKeeper, Use } from '../record-keeper.js';
 import type { Outcome } from '../record.js';
 import { runClaimed, type Result } from '../run-claimed.js';
+import { keepsItsClass } from '../stored-error.js';
 import type { Outlet } from './outlet.js';
 import { responseAccessOf, type ResponseAccess } from './route-metadata.js';
 import { RouteScope } from './route-scope.js';
@@ -50,14 +51,15 @@ export class RouteCall {
     const { failed, value, unsafeWrite } = result;
     const access = responseAccessOf(this.use.method);
     const begun = this.outlet.hasBegun();
-    const sentByHandler = begun && (access === 'sends' || !listener.closed);
+    // With no result, it may have answered by way of `request.res`. With one, a time limit did.
+    const sentByHandler = begun && (access !== 'none' || (value === undefined && !listener.closed));
     const refusedByPipe = failed && !scope.handlerBegan && !unsafeWrite;
 
     if (refusedByPipe || (result.retryable && !(begun && access === 'sends'))) {
       await claim.release();
     } else if (sentByHandler || (!failed && (access === 'sends' || isStream(value)))) {
       await claim.finish({ ...NOT_STORED, unsafeWrite });
-    } else if (listener.closed) {
+    } else if (begun || listener.closed) {
       await claim.finish({ ...this.unshaped(result, access), unsafeWrite });
     } else {
       this.final = result;
@@ -69,7 +71,10 @@ export class RouteCall {
   /** A result that no response will carry. Its replay passes through the interceptors instead. */
   private unshaped(result: Result, access: ResponseAccess): Outcome {
     // The status and headers that the handler set would be missing.
-    return access === 'none' ? this.keeper.outcomeOf(this.use, result) : NOT_STORED;
+    if (access !== 'none') return NOT_STORED;
+    // As another class, an error would get past the filter that hides what it says.
+    if (result.failed && !keepsItsClass(result.value, this.use.method.classes)) return NOT_STORED;
+    return this.keeper.outcomeOf(this.use, result);
   }
 
   /** The response waits for the store, so that a client which has it can also have it again. */

@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { StoredResponse } from '../record.js';
-import type { Outlet } from './outlet.js';
+import { setHead, type Outlet } from './outlet.js';
 
 export const REPLAYED_HEADER = 'idempotent-replayed';
 
@@ -38,19 +38,14 @@ export function readResponse(
 
 /** Whatever is sent next, the client gets `stored`. */
 export function replaceResponse(outlet: Outlet, stored: StoredResponse, body: Buffer): void {
-  const { head } = outlet;
   const headers = {
-    ...head.getHeaders(),
+    ...outlet.head.getHeaders(),
     ...stored.headers,
     'content-length': stored.status === 204 ? null : body.length,
     [REPLAYED_HEADER]: 'true',
   };
   outlet.tap(async () => {
-    head.statusCode = stored.status;
-    for (const name of Object.keys(head.getHeaders())) head.removeHeader(name);
-    for (const [name, value] of Object.entries(headers)) {
-      if (value != null) outlet.setHeader(name, value);
-    }
+    setHead(outlet, stored.status, headers);
     return body;
   }, true);
 }
