@@ -10,10 +10,10 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:net';
 
-const PAIRS = 5;
+const PAIRS = 3;
 const CONNECTIONS = 32;
-const TURN = 2000;
-const WARM_UP = 20_000;
+const TURN = 1000;
+const WARM_UP = 10_000;
 const REQUEST = 'GET / HTTP/1.1\r\nhost: bench\r\n\r\n';
 const COMPARISONS = [
   { subject: 'interceptor', against: 'no-op interceptor', target: '90%' },
@@ -29,6 +29,7 @@ async function report(seconds) {
   const rows = [];
   for (const platform of ['express', 'fastify']) {
     for (const { subject, against, target } of COMPARISONS) {
+      console.error(`${platform}: ${subject} against ${against} ...`);
       const pairs = [];
       while (pairs.length < PAIRS) pairs.push(await compare(platform, subject, against, seconds));
       const middle = (name) => median(pairs.map((pair) => pair[name]));
