@@ -131,6 +131,10 @@ export class Passage implements Admission {
     );
   }
 
+  private holdersAbove(): Passage[] {
+    return this.enclosing().filter((outer) => outer.slotOf !== undefined);
+  }
+
   private passRateLimit(): RefusalError | undefined {
     const { rateLimiter } = this.gates;
     if (rateLimiter === undefined || this.permitOf !== undefined) return undefined;
@@ -159,17 +163,18 @@ export class Passage implements Admission {
   }
 
   private waitForSlot(bulkhead: Bulkhead): RefusalError | undefined {
-    this.leaveQueue = bulkhead.wait(() => {
+    const enter = (): void => {
       this.slotOf = bulkhead;
       this.resume();
-    });
+    };
+    this.leaveQueue = bulkhead.wait(enter, this.holdersAbove().length > 0);
     return this.queued ? undefined : new BulkheadFullError(this.gates.name);
   }
 
   private startWaiting(): RefusalError | undefined {
     const { name, bulkhead, waiting } = this.gates;
     waiting.add(this);
-    const holders = this.enclosing().filter((outer) => outer.slotOf !== undefined);
+    const holders = this.holdersAbove();
     if (holders.length === 0) return undefined;
     this.endStall = bulkhead!.stall(holders);
     return this.endStall ? undefined : new BulkheadFullError(name);

@@ -13,22 +13,28 @@ export class Bulkhead {
   private running = 0;
   private handingOn = false;
   private readonly waiters = new Queue<() => void>();
+  /** Calls made within a holder go first: each newcomer before them would stall one more slot. */
+  private readonly nestedWaiters = new Queue<() => void>();
   /** Holders of a slot, and how many calls made within each are waiting. */
   private readonly stalled = new Map<object, number>();
 
   constructor(private readonly settings: BulkheadSettings) {}
 
+  private get waiting(): number {
+    return this.waiters.size + this.nestedWaiters.size;
+  }
+
   tryEnter(): boolean {
-    if (this.running >= this.settings.maxConcurrent || this.waiters.size > 0) return false;
+    if (this.running >= this.settings.maxConcurrent || this.waiting > 0) return false;
     this.running++;
     return true;
   }
 
   /** Returns the way to stop waiting, or undefined when the queue is full. */
-  wait(onEntered: () => void): (() => void) | undefined {
+  wait(onEntered: () => void, nested: boolean): (() => void) | undefined {
     const { maxConcurrent, maxQueue } = this.settings;
-    const hasRoom = this.running + this.waiters.size < maxConcurrent + maxQueue;
-    return hasRoom ? this.waiters.join(onEntered) : undefined;
+    if (this.running + this.waiting >= maxConcurrent + maxQueue) return undefined;
+    return (nested ? this.nestedWaiters : this.waiters).join(onEntered);
   }
 
   /**
@@ -52,21 +58,21 @@ export class Bulkhead {
   exit(holder: object): void {
     this.running--;
     if (this.stalled.size > 0) this.stalled.delete(holder);
-    if (this.waiters.size > 0 && !this.handingOn) this.handOn();
+    if (this.waiting > 0 && !this.handingOn) this.handOn();
   }
 
   state(): BulkheadState {
     const { maxConcurrent } = this.settings;
-    return { maxConcurrent, running: this.running, waiting: this.waiters.size };
+    return { maxConcurrent, running: this.running, waiting: this.waiting };
   }
 
   /** A loop, since a waiter may exit before it returns and a long queue would overflow the stack. */
   private handOn(): void {
     this.handingOn = true;
     try {
-      while (this.waiters.size > 0 && this.running < this.settings.maxConcurrent) {
+      while (this.waiting > 0 && this.running < this.settings.maxConcurrent) {
         this.running++;
-        this.waiters.shift()();
+        (this.nestedWaiters.size > 0 ? this.nestedWaiters : this.waiters).shift()();
       }
     } finally {
       this.handingOn = false;

@@ -42,6 +42,14 @@ describe.each(entryPoints)(
       expect(metrics.get(NAME).successes).toBe(8);
     });
 
+    it('gets a slot before the calls that have none yet, which would stall it too', async () => {
+      const { call, metrics } = await start({ bulkhead: { maxConcurrent: 10, maxQueue: 100 } });
+      const outers = repeat(100, () => watch(call(() => sleep(10).then(() => call(taking(10))))));
+      await advance(5000);
+      expect(outers.filter(({ value }) => value === 1).length).toBeGreaterThanOrEqual(85);
+      expect(stateOf(metrics).bulkhead).toMatchObject({ running: 0, waiting: 0 });
+    });
+
     it.each([
       ['a slot', false as const],
       ['the rate limit', { limit: 3, per: 50, maxWait: '1m' }],
