@@ -62,14 +62,14 @@ export class CircuitBreaker {
     const status = this.currentStatus();
     if (status !== 'halfOpen') return status === 'closed';
     // A probe that hangs must not keep the circuit open for good, so another follows in time.
-    if (this.probesAdmitted >= this.settings.probes && now() < this.nextProbeAt) return false;
-    this.probesAdmitted++;
+    if (this.probesAdmitted < this.settings.probes) this.probesAdmitted++;
+    else if (now() < this.nextProbeAt) return false;
     this.nextProbeAt = now() + this.settings.openFor;
     return true;
   }
 
   private reportProbe(outcome: Outcome): void {
-    if (outcome === 'ignored') this.probesAdmitted--;
+    if (outcome === 'ignored') this.probesAdmitted = Math.max(0, this.probesAdmitted - 1);
     else if (outcome === 'failure') this.become('open');
     else if (++this.probesAnswered >= this.settings.probes) this.become('closed');
   }

@@ -159,10 +159,14 @@ describe.each(entryPoints)('the circuit breaker, through $entry', ({ start }) =>
 describe('the circuit breaker', () => {
   const defaults = { maxAttempts: 1, circuitBreaker: { minimumCalls: 1, openFor: 100 } };
 
-  it('gets back a probe that is cancelled', async () => {
+  it.each([0, 1, 2])('gets back a probe that is cancelled, after %i that hang', async (hung) => {
     const { retry, metrics } = await boot({}, { defaults });
     watch(retry.execute(broken()));
     await advance(100);
+    for (let n = 0; n < hung; n++) {
+      watch(retry.execute(never));
+      await advance(100);
+    }
     const controller = new AbortController();
     watch(retry.execute(never, { signal: controller.signal }));
     controller.abort();
