@@ -9,12 +9,16 @@ import type { Supply } from './waiting-line.js';
 // answered bring it back at once, which ends a blip.
 // `reserve` ties retries to the work that the dependency gets done. An overloaded one answers
 // enough retries to keep `ready` full for ever. Its sign is a relapse: it fails again just after
-// answering a retry. Without that strain the reserve stays full, so a backlog of any size drains.
+// answering a retry. Without that strain the reserve stays full, and with only a stray failure now
+// and then it earns more than it pays. Either way a backlog of any size drains.
 
 const READY_PER_ANSWER = 0.1;
 const READY_PER_ANSWERED_RETRY = 50;
 /** Enough for 30% of requests to fail at random, which takes 0.40. */
 const RESERVE_PER_ANSWER = 0.45;
+/** A relapse holds this many answers to that price. An overload fails too often to work them off. */
+const ANSWERS_OWED_PER_RELAPSE = 10;
+const RESERVE_PER_ANSWER_NOT_OWED = 2;
 const RESERVE_IN_BURSTS = 10;
 /** How soon a failure counts as a relapse, and how long without one ends the strain. */
 const CALM_MS = 2_000;
@@ -26,20 +30,40 @@ const OVERDRAFT_SPACING_MS = 25;
 export class Allowance implements Supply {
   private ready: number;
   private reserve: number;
-  private readonly fullReserve: number;
-  private readonly overdraft: number;
+  private answersOwed = 0;
   private refilledAt = now();
   private paidAt = -Infinity;
   private retryAnsweredAt = -Infinity;
   private strainedAt = -Infinity;
 
   constructor(
-    private readonly settings: BudgetSettings,
+    private settings: BudgetSettings,
     private readonly waiting: () => number,
   ) {
     this.ready = settings.burst;
-    this.reserve = this.fullReserve = settings.burst * RESERVE_IN_BURSTS;
-    this.overdraft = Math.floor(settings.burst * OVERDRAFT_IN_BURSTS);
+    this.reserve = this.fullReserve;
+  }
+
+  private get fullReserve(): number {
+    return this.settings.burst * RESERVE_IN_BURSTS;
+  }
+
+  private get overdraft(): number {
+    return Math.floor(this.settings.burst * OVERDRAFT_IN_BURSTS);
+  }
+
+  /** What has been spent stays spent. */
+  tune(settings: BudgetSettings): void {
+    const gain = settings.burst - this.settings.burst;
+    this.settings = settings;
+    this.ready = Math.max(-this.overdraft, this.ready + gain);
+    this.reserve = Math.max(0, this.reserve + gain * RESERVE_IN_BURSTS);
+  }
+
+  /** Whether the answer to a first attempt would change nothing. */
+  isFull(): boolean {
+    const { ready, reserve, answersOwed } = this;
+    return ready >= this.settings.burst && reserve >= this.fullReserve && answersOwed === 0;
   }
 
   /** Retries that could be paid at once. */
@@ -72,13 +96,21 @@ export class Allowance implements Supply {
 
   noteAnswer(wasRetry: boolean): void {
     if (wasRetry) this.retryAnsweredAt = now();
-    this.add(wasRetry ? READY_PER_ANSWERED_RETRY : READY_PER_ANSWER, RESERVE_PER_ANSWER);
+    const owed = this.answersOwed > 0;
+    if (owed) this.answersOwed--;
+    this.add(
+      wasRetry ? READY_PER_ANSWERED_RETRY : READY_PER_ANSWER,
+      owed ? RESERVE_PER_ANSWER : RESERVE_PER_ANSWER_NOT_OWED,
+    );
   }
 
   /** An attempt failed or was given up, as a slow one is when its hedge wins. */
   noteUnanswered(): void {
     const time = this.refill();
-    if (time - Math.max(this.retryAnsweredAt, this.strainedAt) < CALM_MS) this.strainedAt = time;
+    if (time - Math.max(this.retryAnsweredAt, this.strainedAt) >= CALM_MS) return;
+    this.strainedAt = time;
+    const most = this.fullReserve * ANSWERS_OWED_PER_RELAPSE;
+    this.answersOwed = Math.min(this.answersOwed + ANSWERS_OWED_PER_RELAPSE, most);
   }
 
   private timeToOne(balance: number): number {
@@ -89,7 +121,9 @@ export class Allowance implements Supply {
     const time = now();
     const earned = (Math.max(0, time - this.refilledAt) * this.settings.perSecond) / 1000;
     this.refilledAt = time;
-    this.add(earned, time - this.strainedAt >= CALM_MS ? this.fullReserve : earned);
+    const calm = time - this.strainedAt >= CALM_MS;
+    if (calm) this.answersOwed = 0;
+    this.add(earned, calm ? this.fullReserve : earned);
     return time;
   }
 

@@ -25,6 +25,9 @@ export interface DependencyState {
   bulkhead?: BulkheadState;
 }
 
+/** For the retries that wait when their budget is turned off. */
+const ENOUGH_FOR_ALL: BudgetSettings = { ...DEFAULT_BUDGET, burst: 1_000_000 };
+
 /** The protections that all calls to one dependency share. A later declaration can add to them. */
 export class Dependency implements Gates {
   budget: RetryBudget | undefined;
@@ -39,7 +42,9 @@ export class Dependency implements Gates {
     private readonly alarms: Alarms,
     private readonly onChange: (change: DependencyChange) => void,
   ) {
-    this.budget = this.createBudget(DEFAULT_BUDGET);
+    this.budget = new RetryBudget(DEFAULT_BUDGET, alarms, (state) =>
+      onChange({ type: 'budget', dependency: name, state }),
+    );
   }
 
   /** Undefined when there is nothing to pass. */
@@ -51,7 +56,8 @@ export class Dependency implements Gates {
 
   /** Sets up the protections that are given, and leaves the others as they are. */
   configure({ budget, circuitBreaker, rateLimit, bulkhead }: ProtectionSettings): void {
-    if (budget !== undefined) this.budget = budget ? this.createBudget(budget) : undefined;
+    if (budget !== undefined) this.budget?.tune(budget || ENOUGH_FOR_ALL);
+    if (budget === false) this.budget = undefined;
     if (circuitBreaker) this.breaker = new CircuitBreaker(circuitBreaker, (s) => this.announce(s));
     if (rateLimit) this.rateLimiter = new RateLimiter(rateLimit, this.alarms);
     if (bulkhead) this.bulkhead = new Bulkhead(bulkhead);
@@ -85,12 +91,6 @@ export class Dependency implements Gates {
       ...(this.rateLimiter && { rateLimit: this.rateLimiter.state() }),
       ...(this.bulkhead && { bulkhead: this.bulkhead.state() }),
     };
-  }
-
-  private createBudget(settings: BudgetSettings): RetryBudget {
-    return new RetryBudget(settings, this.alarms, (state) =>
-      this.onChange({ type: 'budget', dependency: this.name, state }),
-    );
   }
 
   private announce(state: CircuitState): void {

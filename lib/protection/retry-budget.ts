@@ -20,11 +20,13 @@ export interface BudgetState {
 /** Pays retries from a dependency's allowance. Those that cannot be paid yet wait their turn. */
 export class RetryBudget {
   private status: BudgetStatus = 'available';
+  /** Full, with nobody waiting: the state in which nearly every success finds it. */
+  private atRest = true;
   private readonly allowance: Allowance;
   private readonly line: WaitingLine;
 
   constructor(
-    private readonly settings: BudgetSettings,
+    private settings: BudgetSettings,
     alarms: Alarms,
     private readonly onChange: (status: BudgetStatus) => void,
   ) {
@@ -35,6 +37,7 @@ export class RetryBudget {
   /** Pays for one retry. Fails also while others wait, as they come first. */
   tryPay(): boolean {
     this.noticeRecovery();
+    this.atRest = false;
     if (this.line.tryTake()) return true;
     this.become('exhausted');
     return false;
@@ -52,15 +55,29 @@ export class RetryBudget {
   }
 
   record(outcome: Outcome, wasRetry: boolean): void {
-    if (outcome === 'failure' || outcome === 'ignored') return this.allowance.noteUnanswered();
-    this.allowance.noteAnswer(wasRetry);
+    if (!this.atRest || wasRetry || outcome !== 'success') this.account(outcome, wasRetry);
+  }
+
+  /** Changes the settings, and keeps those who wait. */
+  tune(settings: BudgetSettings): void {
+    this.settings = settings;
+    this.allowance.tune(settings);
     this.line.review();
-    this.noticeRecovery();
   }
 
   state(): BudgetState {
     this.noticeRecovery();
     return { state: this.status, available: this.allowance.balance(), waiting: this.line.size };
+  }
+
+  private account(outcome: Outcome, wasRetry: boolean): void {
+    if (outcome === 'failure' || outcome === 'ignored') this.allowance.noteUnanswered();
+    else {
+      this.allowance.noteAnswer(wasRetry);
+      this.line.review();
+      this.noticeRecovery();
+    }
+    this.atRest = this.status === 'available' && this.line.size === 0 && this.allowance.isFull();
   }
 
   /** Half full, not merely above empty, or the status would change with every call. */

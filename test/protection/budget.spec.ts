@@ -128,6 +128,68 @@ describe('the retry budget', () => {
     expect(metrics.get('execute').successes).toBe(shape.calls);
   });
 
+  it('drains a backlog larger than its reserve in spite of stray failures', async () => {
+    const defaults = { backoff: Backoff.linear(200), budget: { burst: 20 } };
+    const { retry, metrics } = await boot({}, { defaults });
+    let requests = 0;
+    const work = () => (performance.now() < 100 || ++requests % 100 === 0 ? broken(down)() : 'ok');
+    repeat(1000, () => watch(retry.execute(work)));
+    await advance(1000);
+    expect(metrics.get('execute')).toMatchObject({ successes: 1000 });
+  });
+
+  it('holds down an overload whose answers come in long runs', async () => {
+    const defaults = { backoff: 100, budget: { burst: 2, perSecond: 1 } };
+    const { retry, metrics } = await boot({}, { defaults });
+    const served: number[] = [];
+    const work = () => {
+      const window = Math.floor(performance.now() / 500);
+      served[window] = (served[window] ?? 0) + 1;
+      return served[window] <= 100 ? 'ok' : Promise.reject(down);
+    };
+    for (let tick = 0; tick < 100; tick++) {
+      repeat(15, () => watch(retry.execute(work, { maxAttempts: 10 })));
+      await advance(50);
+    }
+    const { retries, successes } = metrics.get('execute');
+    expect(retries).toBeLessThanOrEqual(20 + 20 + 0.45 * successes + 5);
+  });
+
+  it('is refilled by successes after a time at rest, and no further than its burst', async () => {
+    const defaults = { maxAttempts: 2, backoff: 10, budget: { burst: 5, perSecond: 0.001 } };
+    const { retry, metrics } = await boot({}, { defaults });
+    const succeed = (count: number) => Promise.all(repeat(count, () => retry.execute(() => 'ok')));
+    for (let round = 0; round < 2; round++) {
+      await succeed(100);
+      expect(stateOf(metrics, 'execute').budget).toMatchObject({
+        state: 'available',
+        available: 5,
+      });
+      repeat(6, () => watch(retry.execute(broken(down))));
+      await advance(100);
+      await succeed(21);
+      expect(stateOf(metrics, 'execute').budget).toMatchObject({
+        state: 'exhausted',
+        available: 2,
+      });
+    }
+  });
+
+  it.each([
+    [true, { state: 'exhausted', available: 0, waiting: 100 }],
+    [{ burst: 250 }, { state: 'exhausted', available: 50, waiting: 100 }],
+    [false, undefined],
+  ])('loses no waiting call when a later call sets it to %j', async (budget, state) => {
+    const { retry, metrics } = await boot({}, { defaults: { backoff: 100, dependency: 'orders' } });
+    const work = blip(50, 10);
+    repeat(300, () => watch(retry.execute(work)));
+    await advance(110);
+    watch(retry.execute(work, { budget }));
+    expect(stateOf(metrics, 'orders').budget).toEqual(state);
+    await advance(200);
+    expect(metrics.get('execute').successes).toBe(301);
+  });
+
   it('ties retries to answers when the dependency answers only retries', async () => {
     const defaults = { backoff: 10, budget: { burst: 10, perSecond: 1 } };
     const { retry, metrics } = await boot({}, { defaults });
