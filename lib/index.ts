@@ -40,6 +40,13 @@ export type {
 } from './policy/options.js';
 export type { PropagationOptions } from './propagation/options.js';
 export { RetryContext } from './propagation/retry-context.js';
-export type { DependencyState } from './protection/dependency.js';
+export type { DependencyChange, DependencyState } from './protection/dependency.js';
+export type {
+  BudgetOptions,
+  BulkheadOptions,
+  CircuitBreakerOptions,
+  ProtectionOptions,
+  RateLimitOptions,
+} from './protection/options.js';
 export type { Duration } from './settings/readers.js';
 export { RetryConfigError } from './settings/setting.js';
