@@ -1,9 +1,13 @@
 import type { Admission, Dependency, Outcome } from '../protection/dependency.js';
+import { now } from '../time/clock.js';
 import type { Plan } from './plan.js';
 import type { Runtime } from './runtime.js';
 import { Scope, type Ledger } from './scope.js';
 import { TimeLimit } from './time-limit.js';
 import { beginWrite, type Write } from './writes.js';
+
+/** Not for ever, since a pool or timer that was made inside keeps the attempt's context. */
+const UNOBSERVED_ABORT_MS = 60_000;
 
 /** What an attempt knows of its call. */
 export interface AttemptOwner extends Ledger {
@@ -84,6 +88,16 @@ export class Attempt extends Scope {
     this.dependency?.budget?.record(outcome, this.number > 1);
     if (!this.ended) this.work?.stop();
     else if (this.admission !== undefined) this.release();
+  }
+
+  /**
+   * For an aborted Observable. Unsubscribing does not stop an async function inside it, and nothing
+   * tells when that has settled. So after a timeout it stays aborted, lest it write beside a retry.
+   */
+  endUnobserved(): void {
+    this.release();
+    if (this.abortion?.cause !== 'deadline') this.end();
+    else this.abortion = { ...this.abortion, lapsesAt: now() + UNOBSERVED_ABORT_MS };
   }
 
   /** Gives back the attempt's bulkhead slot, and stops its clock. */

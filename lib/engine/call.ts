@@ -325,6 +325,8 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (this.finished) return;
     if (this.plan.policy.onRetry) void this.awaitOnRetry(failure, waitMs);
     else this.backOff(waitMs);
+    // A listener may have reacted to the event just now.
+    if (this.plan.runtime.closed || !this.plan.runtime.retriesEnabled) this.review();
   }
 
   private async awaitOnRetry(failure: Failure, waitMs: number): Promise<void> {

@@ -1,6 +1,7 @@
 import { AsyncResource } from 'node:async_hooks';
 import { isObservable, Observable, type Observer, type Subscriber } from 'rxjs';
 import { CallCancelledError } from '../errors/errors.js';
+import { asPromise } from './as-promise.js';
 import type { Attempt } from './attempt.js';
 import { Call, type Method } from './call.js';
 import type { Failure } from './failure.js';
@@ -9,7 +10,6 @@ import { Relay, type RelayTarget } from './relay.js';
 import { storage } from './scope.js';
 
 const NO_VALUE = Symbol('completed without a value');
-const MOST_LINGERING_ATTEMPTS = 16;
 
 const subscribeTo = (source: Observable<unknown>, relay: Relay): unknown => source.subscribe(relay);
 
@@ -34,11 +34,6 @@ export class ObservableCall extends Call implements RelayTarget {
   /** The source whose first value is being judged. */
   private candidate: Relay | undefined = undefined;
   private winner: Relay | undefined = undefined;
-  /**
-   * Unsubscribing does not stop an async function inside the source, and nothing tells when that has
-   * settled. So abandoned attempts stay aborted until the call ends, lest they write beside a retry.
-   */
-  lingering: Attempt[] | undefined = undefined;
 
   constructor(plan: Plan, self: unknown, method: Method, args: unknown[]) {
     super(plan, self, method, args, true);
@@ -62,11 +57,11 @@ export class ObservableCall extends Call implements RelayTarget {
 
   protected follow(attempt: Attempt, result: unknown): void {
     if (!isObservable(result)) {
-      Promise.resolve(result).then(
+      asPromise(attempt, result).then(
         (value) => this.returned(attempt, value),
         (error: unknown) => this.threw(attempt, error),
       );
-    } else if (attempt.abortion) this.linger(attempt);
+    } else if (attempt.abortion) attempt.endUnobserved();
     else this.subscribe(attempt, result);
   }
 
@@ -100,16 +95,8 @@ export class ObservableCall extends Call implements RelayTarget {
     else this.inContext(() => super.failed(attempt, failure));
   }
 
-  linger(attempt: Attempt): void {
-    attempt.release();
-    if (this.finished) return attempt.end();
-    this.lingering ??= [];
-    if (this.lingering.push(attempt) > MOST_LINGERING_ATTEMPTS) this.lingering.shift()!.end();
-  }
-
   protected deliver(succeeded: boolean, value: unknown): void {
     const { observer } = this;
-    if (this.lingering) for (const attempt of this.lingering.splice(0)) attempt.end();
     if (!succeeded) return observer.error(value);
     this.winner = this.candidate;
     if (this.subscriber?.closed) return this.winner?.unsubscribe();

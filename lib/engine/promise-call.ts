@@ -1,3 +1,4 @@
+import { asPromise } from './as-promise.js';
 import type { Attempt } from './attempt.js';
 import { Call, type Method } from './call.js';
 import type { Plan } from './plan.js';
@@ -29,7 +30,7 @@ export class PromiseCall extends Call {
     // If nothing can end the call before its method settles, the caller can have the promise that
     // `then` makes anyway, which spares a promise of our own.
     const chained = !this.promised && !this.abortable;
-    const settled = Promise.resolve(result).then(
+    const settled = asPromise(attempt, result).then(
       (value) => {
         this.returned(attempt, value);
         return chained ? this.outcome() : undefined;

@@ -5,7 +5,6 @@ export interface RelayTarget {
   relayValue(relay: Relay, value: unknown): void;
   relayError(relay: Relay, error: unknown): void;
   relayCompletion(relay: Relay): void;
-  linger(attempt: Attempt): void;
 }
 
 /** A `Subscriber` rather than an observer, so that a synchronous source can be stopped while it emits. */
@@ -19,7 +18,7 @@ export class Relay extends Subscriber<unknown> implements Stoppable {
 
   stop(): void {
     this.unsubscribe();
-    this.target.linger(this.attempt);
+    this.attempt.endUnobserved();
   }
 
   protected override _next(value: unknown): void {

@@ -1,5 +1,6 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import type { ResponseSignals } from '../classify/response-signals.js';
+import { now } from '../time/clock.js';
 import type { Runtime } from './runtime.js';
 import { shared } from './shared.js';
 import type { TimeLimit } from './time-limit.js';
@@ -13,6 +14,8 @@ export const storage = shared('storage', () => new AsyncLocalStorage<Scope | und
 export interface Abortion {
   readonly cause: 'deadline' | 'cancelled';
   readonly reason: unknown;
+  /** When the scope counts as ended, if nothing will end it. */
+  readonly lapsesAt?: number;
 }
 
 /** Work under way in a scope: a call, or an outgoing request. */
@@ -69,6 +72,10 @@ export abstract class Scope {
   abstract readonly ledger: Ledger;
   /** The attempt's number, counting from 1. */
   abstract readonly number: number;
+
+  get over(): boolean {
+    return this.ended || (this.abortion?.lapsesAt !== undefined && this.abortion.lapsesAt <= now());
+  }
 
   get detached(): boolean {
     return false;
@@ -176,7 +183,7 @@ export abstract class Scope {
 
   /** A call that starts its own successor would otherwise keep every forebear alive. */
   private forgetFinishedParents(): void {
-    while (this.parent?.ended && this.parent.ledger.finished) {
+    while (this.parent?.over && this.parent.ledger.finished) {
       this.parent = this.parent.detached ? undefined : this.parent.parent;
     }
   }
@@ -222,7 +229,7 @@ export function hasFailed(response: ResponseSignals): boolean {
 
 /** The nearest scope, from this one up, that has not ended. */
 export function binding(scope: Scope | undefined): Scope | undefined {
-  while (scope?.ended) scope = scope.detached ? undefined : scope.parent;
+  while (scope?.over) scope = scope.detached ? undefined : scope.parent;
   return scope;
 }
 

@@ -1,4 +1,5 @@
 import { IncomingMessage } from 'node:http';
+import { Socket } from 'node:net';
 import { Readable } from 'node:stream';
 
 type Shape = Record<string | symbol, unknown>;
@@ -31,10 +32,12 @@ function someArgument(args: unknown[], test: (value: Shape) => boolean): boolean
 function fieldsOf(value: unknown): unknown[] {
   if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) return [];
   if (Array.isArray(value)) return value.slice(0, MOST_FIELDS);
-  // A request links to its socket and response, which say nothing about what this call has used.
-  if (isStream(value as Shape) || isParsedRequest(value as Shape)) return [];
+  // A client or a request links to its socket, which says nothing about what this call has used.
+  const shape = value as Shape;
+  if (typeof shape.on === 'function' || isStream(shape) || isParsedRequest(shape)) return [];
   const keys = Object.keys(value).slice(0, MOST_FIELDS);
-  return keys.map((key) => Object.getOwnPropertyDescriptor(value, key)?.value);
+  const fields = keys.map((key): unknown => Object.getOwnPropertyDescriptor(value, key)?.value);
+  return fields.filter((field) => !(field instanceof Socket));
 }
 
 /** The framework read its body before the call began, and keeps the result in `body`. */
@@ -44,7 +47,9 @@ function isParsedRequest(value: Shape): boolean {
 }
 
 function isStream(value: Shape): boolean {
-  if (isParsedRequest(value)) return false;
+  // winston's loggers are streams, and are passed around with a request's context.
+  if (isParsedRequest(value) || (typeof value.log === 'function' && 'writableEnded' in value))
+    return false;
   return (
     'readableDidRead' in value ||
     'writableEnded' in value ||

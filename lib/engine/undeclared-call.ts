@@ -1,4 +1,5 @@
 import { AsyncSubject, isObservable, lastValueFrom, Observable } from 'rxjs';
+import { asPromise } from './as-promise.js';
 import type { Attempt } from './attempt.js';
 import type { Method } from './call.js';
 import { observe, ObservableCall } from './observable-call.js';
@@ -37,7 +38,7 @@ export class UndeclaredCall extends ObservableCall {
     const isStream = isObservable(result);
     if (!attempt.isFallback) this.kind = isStream ? 'observable' : 'promise';
     if (!isStream || this.subscribed) return super.follow(attempt, result);
-    if (attempt.isFallback) return super.follow(attempt, lastValueFrom(result));
+    if (attempt.isFallback) return super.follow(attempt, asPromise(attempt, result));
     this.putAside = { attempt, source: result };
     this.withdraw(attempt);
   }

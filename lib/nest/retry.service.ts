@@ -1,4 +1,5 @@
 import { Inject, Injectable } from '@nestjs/common';
+import type { Observable } from 'rxjs';
 import type { AttemptContext } from '../engine/attempt-context.js';
 import type { Method } from '../engine/call.js';
 import { FunctionCall } from '../engine/function-call.js';
@@ -19,7 +20,7 @@ export class RetryService {
 
   /** Retries `work` as `@Retryable` would. Takes options, or a policy's name. */
   execute<T>(
-    work: (attempt: AttemptContext) => T | PromiseLike<T>,
+    work: (attempt: AttemptContext) => T | PromiseLike<T> | Observable<T>,
     options?: ExecuteOptions | string,
   ): Promise<T> {
     try {

@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { nextTick } from 'node:process';
 import { now } from './clock.js';
 
@@ -7,6 +8,9 @@ import { now } from './clock.js';
 /** Node fires a timer of any longer delay at once. */
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
+/** The timer serves every caller, so it must not carry the async context of the one that set it. */
+const nobody = new AsyncResource('RetryableAlarms');
+
 export const NOT_SET = -1;
 const ABOUT_TO_RING = -2;
 
@@ -14,14 +18,14 @@ export interface Alarm {
   dueAt: number;
   /** The queue's bookkeeping. Starts as `NOT_SET`. */
   slot: number;
-  /** Must not throw. Runs in an arbitrary async context. */
+  /** Must not throw. Runs outside any caller's async context. */
   ring(): void;
 }
 
 export class Alarms {
   /** A binary heap, earliest first. */
   private readonly heap: Alarm[] = [];
-  private timer: NodeJS.Timeout | undefined = undefined;
+  private stopTimer: (() => void) | undefined = undefined;
   private timerDueAt = Infinity;
   private timerSource: typeof setTimeout | undefined = undefined;
   private sweepPlanned = false;
@@ -31,8 +35,9 @@ export class Alarms {
     this.clear(alarm);
     alarm.dueAt = dueAt;
     this.place(alarm, this.heap.length);
-    // A timer made before a test swapped the timers would never fire.
-    if (dueAt < this.timerDueAt || this.timerSource !== setTimeout) this.restartTimer();
+    // A test can swap the timers, or clear all fake ones, and then ours would never fire.
+    const reliable = this.timerSource === setTimeout && !('clock' in setTimeout);
+    if (dueAt < this.timerDueAt || !reliable) this.restartTimer();
   }
 
   clear(alarm: Alarm): void {
@@ -66,14 +71,16 @@ export class Alarms {
   }
 
   private restartTimer(): void {
-    clearTimeout(this.timer);
-    this.timer = undefined;
+    this.stopTimer?.();
+    this.stopTimer = undefined;
     this.timerSource = setTimeout;
     this.timerDueAt = this.heap[0]?.dueAt ?? Infinity;
     if (this.timerDueAt === Infinity) return;
     const time = now();
     this.timerDueAt = Math.min(this.timerDueAt, time + LONGEST_TIMER_MS - 1);
-    this.timer = setTimeout(() => this.ringDue(), Math.max(0, Math.ceil(this.timerDueAt - time)));
+    const delay = Math.max(0, Math.ceil(this.timerDueAt - time));
+    const timer = nobody.runInAsyncScope(() => setTimeout(() => this.ringDue(), delay));
+    this.stopTimer = clearTimeout.bind(undefined, timer);
   }
 
   private ringDue(): void {
