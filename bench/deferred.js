@@ -11,7 +11,7 @@ import { createPostgresBackend, Queue, Worker } from 'bullmq';
 import { Deferred, DeferredRetryModule } from '../dist/esm/deferred/index.js';
 import { decorated, library } from './calls/app.js';
 
-const JOBS = { redis: 10_000, postgres: 2000 };
+const JOBS = { redis: 5000, postgres: 1000 };
 const CONCURRENCY = 10;
 const ROUNDS = 7;
 const TARGET = 0.8;
