@@ -1,10 +1,11 @@
 import { Inject, Optional, UseInterceptors, type Type } from '@nestjs/common';
 import { isObservable } from 'rxjs';
-import { Site } from '../nest/decorated-method.js';
+import { declarationsOf, Site } from '../nest/decorated-method.js';
+import { RETRYABLE } from '../nest/retryable-method.js';
 import type { Duration, Switch } from '../settings/readers.js';
+import { noteHandlerBegan, tieAttemptsToClaim } from './claimed-scope.js';
 import { IdempotencyInterceptor } from './http/idempotency.interceptor.js';
 import { requireRoute } from './http/route-metadata.js';
-import { noteHandlerBegan } from './http/route-scope.js';
 import type { Identifier } from './idempotency.options.js';
 import { IDEMPOTENT, IdempotentMethod } from './idempotent-method.js';
 import { callWithKey, NOT_A_PROMISE, type Kept } from './keyed-call.js';
@@ -49,11 +50,21 @@ export function Idempotent(options: object = {}): MethodDecorator {
     const site = new Site('@Idempotent', target, key, descriptor);
     const method = new IdempotentMethod(site, options);
     site.declare(IDEMPOTENT, method);
+    reachBeneathRetryable(method);
     if (method.options.key) return protectMethod(method);
     protectRoute(method);
     Reflect.defineMetadata(IDEMPOTENT, method, descriptor.value as object);
     UseInterceptors(IdempotencyInterceptor)(target, key, descriptor);
   };
+}
+
+/** A `@Retryable` that is written below has already wrapped the method's body. */
+function reachBeneathRetryable(method: IdempotentMethod): void {
+  const { target, key } = method.site;
+  for (const { site } of declarationsOf<{ site: Site }>(target, RETRYABLE)) {
+    if (site.target !== target || site.key !== key) continue;
+    Object.assign(site, { method: tieAttemptsToClaim(method, site.method) });
+  }
 }
 
 function protectMethod(method: IdempotentMethod): void {
@@ -69,11 +80,13 @@ function protectMethod(method: IdempotentMethod): void {
 }
 
 function protectRoute(method: IdempotentMethod): void {
+  // A route's key is claimed outside even a `@Retryable` that is written above.
+  const body = tieAttemptsToClaim(method, method.site.method);
   let checked = false;
   method.site.replaceWith(function (this: unknown, ...args) {
     if (!checked) requireRoute(method);
     checked = true;
     noteHandlerBegan();
-    return method.site.method.apply(this, args);
+    return body.apply(this, args);
   });
 }

@@ -1,13 +1,13 @@
 import { isObservable } from 'rxjs';
-import { RecordScope } from '../engine/record-scope.js';
 import { bindingOf } from '../nest/binding.js';
 import { Setting } from '../settings/setting.js';
 import { Claim } from './claim.js';
+import { ClaimedScope } from './claimed-scope.js';
 import { inputOfCall } from './fingerprint.js';
 import { readIdentifier } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 import { RECORD_KEEPER, type RecordKeeper, type Use } from './record-keeper.js';
-import { runClaimed } from './run-claimed.js';
+import { releaseOnceSettled, runClaimed } from './run-claimed.js';
 
 export const NOT_A_PROMISE =
   'returns an Observable. With key, return a Promise: use lastValueFrom().';
@@ -41,7 +41,7 @@ export async function callWithKey(
   const claim = await keeper.open(use, input);
   if (!(claim instanceof Claim)) return keeper.repeat(use, claim);
 
-  const scope = new RecordScope(bindingOf(self).runtime, claim.id);
+  const scope = new ClaimedScope(bindingOf(self).runtime, claim.id, method);
   const result = await runClaimed(claim, scope, () => method.site.method.apply(self, args));
   if (isObservable(result.value)) {
     // Nothing has run yet, so the key must not be marked done.
@@ -49,7 +49,7 @@ export async function callWithKey(
     method.refuse(NOT_A_PROMISE);
   }
   await (result.retryable
-    ? claim.release()
+    ? releaseOnceSettled(claim, scope, (late) => keeper.outcomeOf(use, late))
     : claim.finish({ ...keeper.outcomeOf(use, result), unsafeWrite: result.unsafeWrite }));
   if (result.failed) throw result.value;
   return result.value;

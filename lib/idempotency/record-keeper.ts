@@ -8,7 +8,7 @@ import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotencySettings } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 import { decodeRecord, recordId, type Outcome } from './record.js';
-import type { Result } from './run-claimed.js';
+import type { Ending } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
 import { decodeValue, encodeValue } from './stored-value.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
@@ -78,7 +78,7 @@ export class RecordKeeper implements ClaimHost {
   }
 
   /** What to store so that a duplicate's caller gets `result` itself. */
-  outcomeOf({ method, name }: Use, { failed, value }: Result): Outcome {
+  outcomeOf({ method, name }: Use, { failed, value }: Ending): Outcome {
     try {
       return failed
         ? { state: 'threw', error: encodeError(value, method.classes) }

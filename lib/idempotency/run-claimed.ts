@@ -4,12 +4,17 @@ import type { RecordScope } from '../engine/record-scope.js';
 import { storage } from '../engine/scope.js';
 import { enterWriteShownBy } from '../engine/writes.js';
 import type { Claim } from './claim.js';
+import type { ClaimedScope } from './claimed-scope.js';
 import { IdempotencyError } from './idempotency.error.js';
+import type { Outcome } from './record.js';
 
-export interface Result {
+export interface Ending {
   failed: boolean;
   /** What was returned or thrown. */
   value: unknown;
+}
+
+export interface Result extends Ending {
   /** A second run could do better, and could do no harm. */
   retryable: boolean;
   unsafeWrite: true | undefined;
@@ -37,6 +42,18 @@ export async function runClaimed(
     claim.onLost = undefined;
     scope.end();
   }
+}
+
+/** Frees the key, but not while an attempt that timed out is running, nor if that succeeds. */
+export async function releaseOnceSettled(
+  claim: Claim,
+  scope: ClaimedScope,
+  outcomeOf: (ending: Ending) => Outcome,
+): Promise<void> {
+  const conclude = (): Promise<void> =>
+    scope.late ? claim.finish(outcomeOf({ failed: false, ...scope.late })) : claim.release();
+  if (scope.attempts.size === 0) return conclude();
+  void Promise.all(scope.attempts).then(conclude);
 }
 
 function assess(error: unknown, scope: RecordScope): Result {

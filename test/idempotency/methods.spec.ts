@@ -478,3 +478,53 @@ it('works with @Retryable on either side', async () => {
   await advance(100);
   expect(calls.value).toEqual([2, 2, 4, 4]);
 });
+
+describe('a method with @Retryable beneath', () => {
+  @Injectable()
+  class Limited {
+    @Idempotent({ key: (id) => id })
+    @Retryable({ maxAttempts: 1, attemptTimeout: 1000 })
+    async charge(_id: string) {
+      runs++;
+      return work();
+    }
+
+    @Idempotent({ key: (id) => id })
+    @Retryable({ maxAttempts: 1, idempotent: true })
+    async search(_id: string) {
+      runs++;
+      throw Object.assign(new Error('hang up'), { code: 'ECONNRESET', config: { method: 'post' } });
+    }
+  }
+  const startLimited = async () => (await start({ providers: [Limited] })).get(Limited);
+
+  it('runs again after a POST that it declares safe to repeat', async () => {
+    const limited = await startLimited();
+    await errorOf(limited.search('a'));
+    await errorOf(limited.search('a'));
+    expect(runs).toBe(2);
+  });
+
+  it("has the record's idempotencyKey on a second run", async () => {
+    const limited = await startLimited();
+    work = () => Promise.reject(new Error(RetryContext.current()!.idempotencyKey));
+    const keys: string[] = [];
+    for (const id of ['a', 'a', 'b']) keys.push((await errorOf(limited.charge(id))).message);
+    expect(keys.map((key) => keys.indexOf(key))).toEqual([0, 0, 2]);
+  });
+
+  it.each([
+    ['succeeds', () => 'late', 'late'],
+    ['fails', () => Promise.reject(new Error('Aborted')), 'again'],
+  ])('keeps its key until an attempt that timed out %s', async (_name, end, expected) => {
+    const limited = await startLimited();
+    work = () => sleep(100_000).then(end);
+    const first = watch(limited.charge('a'));
+    await advance(99_000);
+    expect(first).toMatchObject({ at: 1000, error: { name: 'AttemptTimeoutError' } });
+    work = () => 'again';
+    await expect(limited.charge('a')).rejects.toMatchObject({ reason: 'inProgress' });
+    await advance(1000);
+    expect(await limited.charge('a')).toBe(expected);
+  });
+});

@@ -217,6 +217,20 @@ class Orders {
   retried() {
     return run();
   }
+
+  @Post('retryable-above')
+  @Retryable({ maxAttempts: 1, attemptTimeout: 30 })
+  @Idempotent()
+  retryableAbove() {
+    return run();
+  }
+
+  @Post('retryable-below')
+  @Idempotent()
+  @Retryable({ maxAttempts: 1, attemptTimeout: 30 })
+  retryableBelow() {
+    return run();
+  }
 }
 
 describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (platform) => {
@@ -657,6 +671,27 @@ describe.each<Platform>(['express', 'fastify'])('an @Idempotent route on %s', (p
         expect([second.status, second.text.includes('4242'), runs]).toEqual([status, false, 1]);
       },
     );
+  });
+
+  describe.each(['/retryable-above', '/retryable-below'])('with @Retryable: %s', (path) => {
+    it("gives a second run the record's idempotencyKey", async () => {
+      const { post } = await orders();
+      const keys: string[] = [];
+      work = () => {
+        keys.push(RetryContext.current()!.idempotencyKey);
+        throw new ServiceUnavailableException();
+      };
+      for (const key of ['a', 'a', 'b']) await post(path, { key });
+      expect(keys.map((key) => keys.indexOf(key))).toEqual([0, 0, 2]);
+    });
+
+    it('holds the key while an attempt that timed out runs on, and stores its result', async () => {
+      const { post, postUntilDone } = await orders();
+      work = held('late');
+      expect([(await post(path)).status, (await post(path)).status]).toEqual([504, 409]);
+      gate.open();
+      expect([(await postUntilDone(path)).text, runs]).toEqual(['late', 1]);
+    });
   });
 
   describe('a failing store', () => {

@@ -3,13 +3,13 @@ import type { OutgoingHttpHeaders } from 'node:http';
 import { lastValueFrom } from 'rxjs';
 import type { Runtime } from '../../engine/runtime.js';
 import { Claim } from '../claim.js';
+import { ClaimedScope } from '../claimed-scope.js';
 import type { RecordKeeper, Use } from '../record-keeper.js';
 import type { Outcome } from '../record.js';
-import { runClaimed, type Result } from '../run-claimed.js';
+import { releaseOnceSettled, runClaimed, type Ending, type Result } from '../run-claimed.js';
 import { keepsItsClass } from '../stored-error.js';
 import type { Outlet } from './outlet.js';
 import { responseAccessOf, type ResponseAccess } from './route-metadata.js';
-import { RouteScope } from './route-scope.js';
 import { readResponse, replaceResponse, REPLAYED_HEADER, standInFor } from './stored-response.js';
 
 const MAX_BODY_BYTES = 1024 * 1024;
@@ -18,7 +18,7 @@ const NOT_STORED: Outcome = { state: 'notStored' };
 /** One request to an `@Idempotent` route. */
 export class RouteCall {
   /** Set once the response is spoken for, in case an interceptor subscribes again. */
-  private final: Pick<Result, 'failed' | 'value'> | undefined;
+  private final: Ending | undefined;
 
   constructor(
     private readonly keeper: RecordKeeper,
@@ -44,7 +44,7 @@ export class RouteCall {
     listener: { closed: boolean },
   ): Promise<Result> {
     const before = this.outlet.head.getHeaders();
-    const scope = new RouteScope(this.runtime, claim.id);
+    const scope = new ClaimedScope(this.runtime, claim.id, this.use.method);
     const result = await runClaimed(claim, scope, () =>
       lastValueFrom(next.handle(), { defaultValue: undefined }),
     );
@@ -56,7 +56,7 @@ export class RouteCall {
     const refusedByPipe = failed && !scope.handlerBegan && !unsafeWrite;
 
     if (refusedByPipe || (result.retryable && !(begun && access === 'sends'))) {
-      await claim.release();
+      await releaseOnceSettled(claim, scope, (late) => this.unshaped(late, access));
     } else if (sentByHandler || (!failed && (access === 'sends' || isStream(value)))) {
       await claim.finish({ ...NOT_STORED, unsafeWrite });
     } else if (begun || listener.closed) {
@@ -69,7 +69,7 @@ export class RouteCall {
   }
 
   /** A result that no response will carry. Its replay passes through the interceptors instead. */
-  private unshaped(result: Result, access: ResponseAccess): Outcome {
+  private unshaped(result: Ending, access: ResponseAccess): Outcome {
     // The status and headers that the handler set would be missing.
     if (access !== 'none') return NOT_STORED;
     // As another class, an error would get past the filter that hides what it says.
@@ -96,7 +96,7 @@ export class RouteCall {
     }, false);
   }
 
-  private replay(outcome: Outcome): Pick<Result, 'failed' | 'value'> {
+  private replay(outcome: Outcome): Ending {
     if (outcome.state !== 'responded') {
       if (outcome.state !== 'notStored') this.outlet.setHeader(REPLAYED_HEADER, 'true');
       return { failed: false, value: this.keeper.repeat(this.use, outcome) };
