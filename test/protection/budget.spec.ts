@@ -175,6 +175,16 @@ describe('the retry budget', () => {
     }
   });
 
+  it('is refilled by successes while the retry that it paid is still running', async () => {
+    const defaults = { backoff: 10, budget: { burst: 5, perSecond: 0.001 } };
+    const { retry, metrics } = await boot({}, { defaults });
+    watch(retry.execute(({ attempt }) => (attempt === 1 ? Promise.reject(down) : sleep(100))));
+    await advance(10);
+    expect(stateOf(metrics, 'execute').budget!.available).toBe(4);
+    await Promise.all(repeat(11, () => retry.execute(() => 'ok')));
+    expect(stateOf(metrics, 'execute').budget!.available).toBe(5);
+  });
+
   it.each([
     [true, { state: 'exhausted', available: 0, waiting: 100 }],
     [{ burst: 250 }, { state: 'exhausted', available: 50, waiting: 100 }],
