@@ -17,10 +17,14 @@ export const randomFailures = (percent, perSecond, calls = 30_000) => ({
   server: () => () => answer(Math.random() * 100 >= percent),
 });
 
-export const batchIntoBlip = (atOnce, blipMs, roundTripMs) => ({
+/** `answerMs` is the time that a success takes, and `failing` the percentage that fail after the blip. */
+export const batchIntoBlip = (atOnce, blipMs, { roundTripMs, answerMs, failing = 0 } = {}) => ({
   title: `${atOnce.toLocaleString('en')} calls at once into a ${blipMs} ms blip`,
   traffic: [{ atOnce }],
-  server: () => (time) => answer(time >= blipMs, roundTripMs),
+  server: () => (time) => {
+    const ok = time >= blipMs && (failing === 0 || Math.random() * 100 >= failing);
+    return answer(ok, (ok ? answerMs : undefined) ?? roundTripMs);
+  },
 });
 
 export const steadyThroughBlip = (perSecond, blipMs) => ({

@@ -6,6 +6,14 @@ import { ours, plain } from './subjects.js';
 const RATES = [10, 100, 1000, 10_000];
 const BLIPS_MS = [20, 50, 150, 250, 350, 500];
 const RATE_HEADS = RATES.map((rate) => `${rate.toLocaleString('en')} calls/s`);
+const BATCH_SIZES = [200, 1000, 10_000];
+const HARDER = [
+  { title: '1% fail after the blip', server: { failing: 1 } },
+  { title: '20% fail after the blip', server: { failing: 20 } },
+  { title: 'A success takes 200 ms', server: { answerMs: 200 } },
+  { title: 'A success takes 500 ms', server: { answerMs: 500 } },
+  { title: '`maxAttempts: 2, backoff: 100`', options: { maxAttempts: 2, backoff: 100 } },
+];
 
 /** Our share of successes, with plain retry's in brackets, over `least` calls or 100 seeds. */
 async function compare(scenario, least, counts = () => true) {
@@ -71,7 +79,17 @@ export async function sweep() {
     'Calls that succeed, of a batch sent at once into a blip (size, round trip)',
     ['Blip', ...batches.map(([size, trip]) => `${size.toLocaleString('en')}, ${inMs(trip)}`)],
     await grid(BLIPS_MS, batches, inMs, (ms, [size, trip]) =>
-      compare(batchIntoBlip(size, ms, trip), 5000),
+      compare(batchIntoBlip(size, ms, { roundTripMs: trip }), 5000),
+    ),
+  );
+  printTable(
+    'Calls that succeed, of a batch sent into a 50 ms blip under harder conditions',
+    ['Condition', ...BATCH_SIZES.map((size) => `${size.toLocaleString('en')} calls`)],
+    await grid(
+      HARDER,
+      BATCH_SIZES,
+      ({ title }) => title,
+      ({ server, options }, size) => compare({ ...batchIntoBlip(size, 50, server), options }, 5000),
     ),
   );
 }
