@@ -18,17 +18,24 @@ export function succeeds(call: Promise<unknown>): Promise<boolean> {
   );
 }
 
-/** Starts calls at a steady rate, whether or not the earlier ones have ended. Counts the successes. */
+/**
+ * Starts calls at a steady rate, and counts the successes. On a machine that falls a second behind,
+ * the load slows down, since an overflowing accept queue would lose requests uncounted.
+ */
 export async function steadily(
   count: number,
   perSecond: number,
   call: () => Promise<unknown>,
 ): Promise<number> {
-  const outcomes = await atOnce(count, async (index) => {
-    await sleep((index * 1000) / perSecond);
-    return succeeds(call());
+  const startedAt = performance.now();
+  let successes = 0;
+  await atOnce(perSecond, async (first) => {
+    for (let index = first; index < count; index += perSecond) {
+      await sleep(Math.max(0, startedAt + (index * 1000) / perSecond - performance.now()));
+      if (await succeeds(call())) successes++;
+    }
   });
-  return outcomes.filter(Boolean).length;
+  return successes;
 }
 
 /** Asks again and again, for half a minute at most. */

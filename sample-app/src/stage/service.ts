@@ -37,6 +37,8 @@ export async function startService(
     const deadline = headers['retry-deadline-ms'];
     arrivals.push({ at: performance.now(), deadlineMs: deadline ? Number(deadline) : undefined });
   });
+  // A request that races the closing of an idle connection would be lost, and spoil the counts.
+  app.getHttpServer().keepAliveTimeout = 120_000;
   prepare?.(app);
   await app.listen(0, '127.0.0.1');
   return { name, app, url: await app.getUrl(), arrivals };
