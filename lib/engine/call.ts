@@ -2,8 +2,8 @@ import {
   AttemptTimeoutError,
   CallCancelledError,
   DeadlineExceededError,
+  type RefusalError,
 } from '../errors/errors.js';
-import type { RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency } from '../protection/dependency.js';
 import type { RetryBudget } from '../protection/retry-budget.js';
@@ -141,6 +141,8 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (dependency === undefined) return;
     const admission = dependency.admit(this);
     if (admission !== undefined) {
+      // A listener that heard the breaker change may have ended the call.
+      if (this.finished) return 'reason' in admission ? undefined : admission.release();
       if ('reason' in admission) return this.refused(admission);
       if (admission.queued) return this.queue(dependency, admission);
     }
@@ -172,7 +174,8 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   admissionsAbove(): Admission[] {
     const admissions: Admission[] = [];
-    for (let scope = this.above; scope; scope = scope.above) {
+    // Past `detached` too: such a call may still be awaited by an attempt that holds a slot.
+    for (let scope = this.parent; scope; scope = scope.parent) {
       if (scope instanceof Attempt && scope.admission) admissions.push(scope.admission);
     }
     return admissions;
@@ -305,7 +308,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (verdict.noEffect) attempt.write?.retract();
     enterWriteShownBy(attempt, value, verdict);
     failure.excused = rules.isExcused(this, failure, attempt);
-    attempt.conclude(failure.excused ? 'ignored' : failure.rule ? 'failure' : 'rejected');
+    attempt.conclude(rules.outcomeOf(failure));
     if (!this.finished) this.consider(failure);
   }
 
@@ -369,9 +372,12 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     // After a refusal, the first attempt is still to come. In a rehearsal, no time refills a budget.
     const pays = this.attempts > 0 && !this.plan.runtime.rehearsal;
     const budget = pays ? dependency.budget : undefined;
-    if (budget && !budget.tryPay()) return this.awaitBudget(budget, this.failure!);
-    this.paidBy = budget;
-    return this.admit();
+    const paid = budget?.tryPay() ?? true;
+    if (paid) this.paidBy = budget;
+    // A listener that heard the budget change may have ended the call or switched retries off.
+    if (this.finished) return this.refund();
+    if (paid) return this.admit();
+    if (this.mayProceed()) this.awaitBudget(budget!, this.failure!);
   }
 
   private awaitBudget(budget: RetryBudget, failure: Failure): void {

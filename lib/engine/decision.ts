@@ -1,8 +1,9 @@
 import { longestTotal, type Schedule } from '../backoff/schedule.js';
-import { DeadlineExceededError } from '../errors/errors.js';
+import { AttemptTimeoutError, DeadlineExceededError, RefusalError } from '../errors/errors.js';
 import type { SafetyRule } from '../metrics/events.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { BUILT_IN_POLICY } from '../policy/policy.js';
+import type { Outcome } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
 import type { Failure } from './failure.js';
@@ -151,6 +152,12 @@ export function isExcused(call: CallState, failure: Failure, attempt?: Attempt):
   const { attemptTimeout } = call.plan.policy;
   const fairChance = attemptTimeout < Infinity ? attemptTimeout / 2 : FAIR_CHANCE_MS;
   return inherited.dueAt - attempt.startedAt! < fairChance;
+}
+
+/** What a failed attempt says of its dependency. A nested call's refusal never reached it. */
+export function outcomeOf({ excused, rule, value }: Failure): Outcome {
+  if (excused || value instanceof RefusalError) return 'ignored';
+  return rule || value instanceof AttemptTimeoutError ? 'failure' : 'rejected';
 }
 
 export function runsFallback(call: CallState, failure: Failure, reason: StopReason): boolean {

@@ -58,6 +58,11 @@ export class FunctionPlans {
     if (name !== undefined && counted !== name) {
       layers.unshift({ source: 'name', values: { dependency: () => name } });
     }
+    // Nor must one unnamed call set the budget of all the others.
+    if (unnamed && own.budget !== undefined) {
+      const dependency = `execute with budget ${JSON.stringify(own.budget)}`;
+      layers.unshift({ source: 'budget', values: { dependency } });
+    }
     const plan = new Plan(runtime, counted, layers, setting);
     checkFallback(plan, undefined);
     return plan;

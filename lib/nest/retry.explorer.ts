@@ -9,7 +9,7 @@ import { ModulesContainer } from '@nestjs/core';
 import { STATIC_CONTEXT } from '@nestjs/core/injector/constants.js';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
-import { RetryConfigError } from '../settings/setting.js';
+import { RetryConfigError, Setting } from '../settings/setting.js';
 import { bind, ownBinding, runningApps, takesBinding, type Binding } from './binding.js';
 import { nearestFirst, ownerOf, type Owner } from './decorated-method.js';
 import { discover, wrappersOf } from './discovery.js';
@@ -34,6 +34,7 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
       this.checkImports();
       this.bindAll();
       this.planAll();
+      this.declareOtherDependencies();
     } catch (error) {
       runningApps.delete(this.app);
       throw error;
@@ -90,6 +91,20 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
       // An override goes first, so that it and not the method that it hides gets the plain name.
       for (const method of nearestFirst<RetryableMethod>(subject, RETRYABLE)) {
         method.planFor(binding, subject);
+      }
+    }
+  }
+
+  /** Those of policies that only `execute` uses, so that a conflict shows now. */
+  private declareOtherDependencies(): void {
+    const { plans, runtime } = this.app;
+    const seen = new Set(Array.from(plans.values(), ({ layers }) => layers).flat());
+    for (const module of this.modules.values()) {
+      for (const layer of this.bindingFor(module).book.policies.values()) {
+        const { source, values } = layer;
+        if (seen.has(layer) || typeof values.dependency !== 'string') continue;
+        seen.add(layer);
+        runtime.dependencies.declare(values.dependency, values, new Setting(source));
       }
     }
   }

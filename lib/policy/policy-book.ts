@@ -34,7 +34,7 @@ export const policySettingsReaders: Readers<PolicySettings> = {
 export class PolicyBook {
   /** Weakest first. */
   readonly defaults: readonly Layer[];
-  private readonly policies: ReadonlyMap<string, Layer>;
+  readonly policies: ReadonlyMap<string, Layer>;
 
   constructor(settings: Partial<PolicySettings> = {}, app?: PolicyBook) {
     this.defaults = [...(app?.defaults ?? []), ...(settings.defaults ? [settings.defaults] : [])];
