@@ -11,7 +11,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 
 const PAIRS = 5;
-const BATCH = 25;
+const BATCH = 10;
 const WARM_UP = 2000;
 const CLIENTS = ['fetch GET', 'fetch POST', 'axios GET', 'axios POST'];
 const CASES = ['outside a call', 'in a call', 'with a time limit'];
