@@ -1,6 +1,8 @@
 /** Settles as `work` does or, if that takes longer than `ms`, as `otherwise` does. */
 export function within<T>(ms: number, work: Promise<T>, otherwise: () => T): Promise<T> {
-  let timer: NodeJS.Timeout | undefined;
-  const late = new Promise((resolve) => (timer = setTimeout(resolve, ms))).then(otherwise);
-  return Promise.race([work, late]).finally(() => clearTimeout(timer));
+  // Promise.race would make twice as many promises, which shows beside a fast store.
+  return new Promise((resolve, reject) => {
+    const timer = setTimeout(() => resolve(Promise.resolve().then(otherwise)), ms);
+    work.then(resolve, reject).then(() => clearTimeout(timer), reject);
+  });
 }
