@@ -4,8 +4,8 @@ import { steadily } from '../stage/load.js';
 import type { Report } from '../stage/report.js';
 import { stop } from '../stage/service.js';
 
-const PER_SECOND = 250;
-const CALLS = 5 * PER_SECOND;
+const PER_SECOND = 200;
+const CALLS = 6 * PER_SECOND;
 
 export async function budget(report: Report): Promise<void> {
   report.scene(`A long outage under ${PER_SECOND} calls a second, with and without the budget`);

@@ -1,5 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 
+const MOST_IN_FLIGHT = 500;
+
 /** Sends a request as a client that never retries, and gives the status. */
 export async function statusOf(url: string, method = 'GET'): Promise<number> {
   const response = await fetch(url, { method });
@@ -19,8 +21,8 @@ export function succeeds(call: Promise<unknown>): Promise<boolean> {
 }
 
 /**
- * Starts calls at a steady rate, and counts the successes. On a machine that falls a second behind,
- * the load slows down, since an overflowing accept queue would lose requests uncounted.
+ * Starts calls at a steady rate, and counts the successes. On a machine that falls far behind, the
+ * load slows down, since an overflowing accept queue would lose requests uncounted.
  */
 export async function steadily(
   count: number,
@@ -29,8 +31,8 @@ export async function steadily(
 ): Promise<number> {
   const startedAt = performance.now();
   let successes = 0;
-  await atOnce(perSecond, async (first) => {
-    for (let index = first; index < count; index += perSecond) {
+  await atOnce(MOST_IN_FLIGHT, async (first) => {
+    for (let index = first; index < count; index += MOST_IN_FLIGHT) {
       await sleep(Math.max(0, startedAt + (index * 1000) / perSecond - performance.now()));
       if (await succeeds(call())) successes++;
     }
