@@ -2,6 +2,7 @@
 import ms from 'ms';
 import { check } from '../storm/report.js';
 import { endless } from './endless.js';
+import { handover } from './handover.js';
 import { Soak } from './soak.js';
 
 const SHORTEST_MS = 20_000;
@@ -22,6 +23,7 @@ process.on('unhandledRejection', (error) =>
 process.on('warning', (warning) => check(false, `no process warning: ${warning.message}`));
 
 await endless();
+await handover();
 const soak = new Soak(durationMs);
 await soak.run();
 
