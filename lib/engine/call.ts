@@ -386,11 +386,14 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
       this.run(this.admit());
     };
     const patience = rules.patienceForBudget(this, failure);
-    const leave = patience > 0 ? budget.wait(() => this.wake(paid)) : undefined;
+    const leave = budget.wait(
+      patience,
+      () => this.wake(paid),
+      () => this.wake(() => this.stop('budget', failure)),
+    );
     if (leave) {
-      const givesUpAt = now() + patience;
-      const reason = givesUpAt <= this.ownDeadline ? 'budget' : 'deadline';
-      this.wait(Math.min(givesUpAt, this.ownDeadline), reason).leave = leave;
+      const reason = now() + patience <= this.ownDeadline ? 'budget' : 'deadline';
+      this.wait(this.ownDeadline, reason).leave = leave;
     } else if (patience === Infinity) this.backOff(Math.max(failure.waitMs!, FULL_LINE_WAIT_MS));
     else this.stop('budget', failure);
   }

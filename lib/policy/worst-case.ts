@@ -1,4 +1,5 @@
 import { longestTotal } from '../backoff/schedule.js';
+import { LONGEST_OVERTIME_MS } from '../protection/verdict.js';
 import type { Policy } from './policy.js';
 
 /** Milliseconds are `Infinity` where the policy sets no bound. */
@@ -19,8 +20,9 @@ export function worstCase(policy: Policy): WorstCase {
       retries === 0 ? 0 : (longestTotal(backoff, 1, retries) ?? Infinity),
     ),
   );
-  // A retry can wait for the budget as long as all the backoffs that are left.
-  const waitsMs = retries && retries * Math.max(backoffMs, policy.maxRetryAfter);
+  // A retry can wait for the budget as long as all the backoffs that are left, and then overtime.
+  const overtimeMs = policy.budget === false ? 0 : LONGEST_OVERTIME_MS;
+  const waitsMs = retries && retries * (Math.max(backoffMs, policy.maxRetryAfter) + overtimeMs);
   const durationMs = attempts * (policy.attemptTimeout + longestQueueMs(policy)) + waitsMs;
   return { attempts, backoffMs, durationMs: Math.min(policy.totalTimeout, durationMs || Infinity) };
 }

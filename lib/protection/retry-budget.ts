@@ -2,6 +2,7 @@ import type { Alarms } from '../time/alarms.js';
 import { Allowance } from './allowance.js';
 import type { BudgetSettings } from './options.js';
 import type { Outcome } from './outcome.js';
+import { Verdict } from './verdict.js';
 import { WaitingLine } from './waiting-line.js';
 
 const MAX_WAITERS = 10_000;
@@ -24,6 +25,7 @@ export class RetryBudget {
   private atRest = true;
   private readonly allowance: Allowance;
   private readonly line: WaitingLine;
+  private readonly verdict: Verdict;
 
   constructor(
     private settings: BudgetSettings,
@@ -32,25 +34,43 @@ export class RetryBudget {
   ) {
     this.allowance = new Allowance(settings, () => this.line.size);
     this.line = new WaitingLine(this.allowance, alarms);
+    this.verdict = new Verdict(alarms, () => this.allowance.balance() > 0);
   }
 
   /** Pays for one retry. Fails also while others wait, as they come first. */
   tryPay(): boolean {
     this.noticeRecovery();
     this.atRest = false;
-    if (this.line.tryTake()) return true;
-    this.become('exhausted');
-    return false;
+    const paid = this.line.tryTake();
+    if (paid) this.verdict.notePaid();
+    else this.become('exhausted');
+    return paid;
   }
 
-  /** Returns the way to stop waiting, or undefined when too many wait already. */
-  wait(onPaid: () => void): (() => void) | undefined {
-    return this.line.size < MAX_WAITERS ? this.line.join(onPaid) : undefined;
+  /** Returns the way to stop waiting, or undefined when too many wait or there is no time to. */
+  wait(patienceMs: number, onPaid: () => void, onGiveUp: () => void): (() => void) | undefined {
+    if (this.line.size >= MAX_WAITERS) return undefined;
+    if (patienceMs <= 0 && !this.verdict.isPending()) return undefined;
+    const leaveLine = this.line.join(() => {
+      stopWatching();
+      this.verdict.notePaid();
+      onPaid();
+    });
+    const stopWatching = this.verdict.watch(patienceMs, () => {
+      leave();
+      onGiveUp();
+    });
+    const leave = (): void => {
+      leaveLine();
+      stopWatching();
+    };
+    return leave;
   }
 
   /** Gives back the price of a retry that never started. */
   refund(): void {
     this.allowance.giveBack();
+    this.verdict.noteEnded(false);
     this.line.review();
   }
 
@@ -77,6 +97,7 @@ export class RetryBudget {
       this.line.review();
       this.noticeRecovery();
     }
+    if (wasRetry) this.verdict.noteEnded(outcome === 'failure');
     this.atRest = this.status === 'available' && this.line.size === 0 && this.allowance.isFull();
   }
 

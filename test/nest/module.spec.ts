@@ -91,7 +91,7 @@ describe('precedence', () => {
   it.each([
     [{}, [3, 600, Infinity]],
     [{ totalTimeout: '5s' }, [3, 600, 5000]],
-    [{ attemptTimeout: '1s' }, [3, 600, 123_000]],
+    [{ attemptTimeout: '1s' }, [3, 600, 133_000]],
     [{ attemptTimeout: '1s', maxAttempts: 1, backoff: () => 1 }, [1, 0, 1000]],
     [
       { attemptTimeout: '1s', maxAttempts: Infinity, backoff: 0, maxRetryAfter: 0 },
