@@ -29,6 +29,7 @@ export function deserialize(text: string): unknown {
 function toStoredRow(row: Row): Row {
   const [type, content] = row;
   if (type === 'String') return ['Buffer', content];
+  if (type === 'Number') return ['-0'];
   return typeof content === 'number' && !Number.isFinite(content) ? ['Number', `${content}`] : row;
 }
 

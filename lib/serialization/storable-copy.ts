@@ -9,7 +9,7 @@ const BYTES_PER_VALUE = 1;
 export class UnstorableValueError extends TypeError {}
 
 /**
- * A copy that holds only data, with each Buffer as a boxed base64 string. Shared references and
+ * A copy that holds only data, with -0 boxed and each Buffer as a boxed base64 string. Shared references and
  * cycles are kept, so the work is bounded by the size limit. `name` is the root of paths in errors.
  */
 export function storableCopy(value: unknown, name: string): unknown {
@@ -36,7 +36,8 @@ class Copier {
       case 'bigint':
         this.count(Buffer.byteLength(String(value)));
     }
-    return value;
+    // The serialiser would take it for a 0 that it has already written.
+    return Object.is(value, -0) ? Object(value) : value;
   }
 
   private copyObject(value: object): unknown {

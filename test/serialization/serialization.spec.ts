@@ -14,6 +14,7 @@ describe('values stored as text', () => {
     ['undefined', undefined],
     ['null', null],
     ['numbers that JSON lacks', [NaN, Infinity, -Infinity, -0, 0]],
+    ['a negative zero after a zero', [0, -0]],
     ['a Date', new Date('2020-02-29T12:00:00.123Z')],
     ['a BigInt', -(2n ** 80n)],
     ['a Buffer', Buffer.from([0, 255, 7])],
