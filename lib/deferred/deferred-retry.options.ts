@@ -117,15 +117,30 @@ function connectionReader(urlOption: string, schemes: string[]): Reader<Record<s
         `${owner}: ${option} is ${problem}. Use a URL that starts with ${schemes[0]}://, or the driver's options.`,
       );
     };
+    // The drivers would fail later, with an error that holds the URL or passes for an outage.
+    const checked = (options: Record<string, unknown>): Record<string, unknown> => {
+      const url = options[urlOption];
+      if (typeof url === 'string' && url.includes('://') && !isUrl(url)) {
+        reject('a malformed URL: check the port, and percent-encode any # / or ? in the password');
+      }
+      return options;
+    };
     if (typeof value === 'string') {
       const [, scheme, rest] = /^(\w+)(:\/\/.*)$/.exec(value.trim()) ?? [];
       if (!schemes.includes(scheme?.toLowerCase())) reject('not such a URL');
-      return { [urlOption]: scheme.toLowerCase() + rest };
+      return checked({ [urlOption]: scheme.toLowerCase() + rest });
     }
     if (typeof value !== 'object' || value === null || Array.isArray(value)) {
       return reject('neither a string nor an options object');
     }
     if ('connect' in value) reject('a client, but the queue opens and closes its own connections');
-    return Object.fromEntries(Object.entries(value).filter(([, item]) => item !== undefined));
+    return checked(
+      Object.fromEntries(Object.entries(value).filter(([, item]) => item !== undefined)),
+    );
   };
+}
+
+/** pg's URL for a socket has a user and no host. */
+function isUrl(text: string): boolean {
+  return URL.canParse(text.replace(/^(postgres.*)@\//, '$1@socket/'));
 }

@@ -1,5 +1,5 @@
 import { bindingOf, type Binding } from '../nest/binding.js';
-import { Site } from '../nest/decorated-method.js';
+import { declarationsOf, Site } from '../nest/decorated-method.js';
 import { RETRYABLE, type RetryableMethod } from '../nest/retryable-method.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { DEFERRED, DeferredMethod, type DeferredOptions } from './deferred-method.js';
@@ -21,6 +21,12 @@ export function Deferred(options?: DeferredOptions | string): DeferredDecorator 
     if (typeof target === 'function') {
       throw new RetryConfigError(
         `${site.nameIn()}: @Deferred is on a static method. Put it on an instance method of a provider.`,
+      );
+    }
+    const below = declarationsOf<Partial<RetryableMethod>>(target, RETRYABLE);
+    if (below.some(({ site: other }) => other?.target === target && other.key === key)) {
+      throw new RetryConfigError(
+        `${site.nameIn()}: @Retryable is below @Deferred, where it would get one attempt and replace the job's idempotencyKey with one that changes. Give its options to @Deferred instead.`,
       );
     }
     const method = new DeferredMethod(site, options);

@@ -21,7 +21,7 @@ export class RetryableMethod {
   private latest: { binding: Binding; type: unknown; plan: Plan } | undefined = undefined;
 
   constructor(
-    private readonly site: Site,
+    readonly site: Site,
     options: unknown,
   ) {
     const { policy, ...own } = readCallOptions(options, new Setting(site.nameIn()), callReaders);

@@ -1,6 +1,7 @@
+import { inspect } from 'node:util';
 import { Injectable, Module, Scope, SetMetadata } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
-import { RetryConfigError, RetryModule } from 'nestjs-retryable';
+import { Retryable, RetryConfigError, RetryModule } from 'nestjs-retryable';
 import {
   Deferred,
   DeferredQueueError,
@@ -123,6 +124,22 @@ describe('a @Deferred method', () => {
     }).toThrow('Orders.notify: @Deferred is on a static method');
   });
 
+  it("is refused above @Retryable, whose key would hide the job's", () => {
+    expect(() => {
+      class Orders {
+        @Retryable()
+        async price() {}
+        @Retryable()
+        @Deferred()
+        async ship() {}
+        @Deferred()
+        @Retryable()
+        async notify() {}
+      }
+      return Orders;
+    }).toThrow('Orders.notify: @Retryable is below @Deferred');
+  });
+
   it.each([
     [{ maxAtempts: 3 }, "Did you mean 'maxAttempts'?"],
     [{ hedge: { after: 5 } }, 'It has no meaning for a job in a queue'],
@@ -166,6 +183,10 @@ describe('DeferredRetryModule', () => {
     [{ postgres: undefined }, 'exactly one of redis and postgres'],
     [{ redis: 'redis://127.0.0.1' }, 'exactly one of redis and postgres'],
     [{ postgres: 'mysql://user:hunter2@127.0.0.1' }, 'starts with postgres://'],
+    [{ postgres: 'postgres://user:hunter2#1@127.0.0.1/shop' }, 'percent-encode'],
+    [{ postgres: { connectionString: 'postgres://user:hunter2/1@127.0.0.1' } }, 'percent-encode'],
+    [{ postgres: undefined, redis: 'redis://:hunter2#1@127.0.0.1' }, 'percent-encode'],
+    [{ postgres: undefined, redis: { url: 'redis://:hunter2?1@127.0.0.1' } }, 'percent-encode'],
     [{ postgres: { connect() {}, password: 'hunter2' } }, 'postgres is a client'],
     [{ postgres: { schema: 'a"; DROP' } }, 'postgres.schema is'],
     [{ postgress: 'postgres://user:hunter2@127.0.0.1' }, "Did you mean 'postgres'?"],
@@ -175,7 +196,13 @@ describe('DeferredRetryModule', () => {
     const error = await withOptions({ ...options, ...wrong }).catch((thrown) => thrown);
     expect(error).toBeInstanceOf(RetryConfigError);
     expect(error.message).toContain(message);
-    expect(error.message).not.toContain('hunter2');
+    expect(inspect(error)).not.toContain('hunter2');
+  });
+
+  it("takes pg's URL for a socket, which has no host", async () => {
+    const postgres = `postgres://user:pass@/shop?host=${process.cwd()}/no-server`;
+    const service = (await withOptions({ ...options, postgres })).get(DeferredRetryService);
+    await expect(service.counts()).rejects.toThrow(DeferredQueueError);
   });
 
   it('refuses a page of dead letters past its limit', async () => {
