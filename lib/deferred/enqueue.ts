@@ -1,7 +1,7 @@
-import { randomUUID } from 'node:crypto';
 import { currentScope, storage, type Scope } from '../engine/scope.js';
 import { beginWrite } from '../engine/writes.js';
 import type { DeferredQueueError } from './deferred-queue.error.js';
+import { jobIdFor } from './job-id.js';
 import type { Producer } from './producer.js';
 import { toJobData } from './stored-job.js';
 
@@ -12,7 +12,7 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
   // A timed-out attempt that is still running would store the job beside its successor.
   if (scope?.abortion && wasRepeated(scope)) throw scope.abortion.reason;
   const write = beginWrite(storage.getStore());
-  const options = { jobId: randomUUID(), removeOnComplete: true };
+  const options = { jobId: jobIdFor(name, data), removeOnComplete: true };
   return producer
     .send((queue) => queue.add(name, data, options))
     .then(
@@ -26,6 +26,6 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
 
 function wasRepeated(scope: Scope | undefined): boolean {
   if (!scope) return false;
-  const { attempts = 1 } = scope.ledger as { attempts?: number };
-  return attempts > scope.number || wasRepeated(scope.parent);
+  const { attempts = 1, requeued } = scope.ledger as { attempts?: number; requeued?: boolean };
+  return requeued === true || attempts > scope.number || wasRepeated(scope.parent);
 }

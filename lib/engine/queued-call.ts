@@ -46,6 +46,8 @@ export function runQueuedAttempt(
 }
 
 class QueuedCall extends PromiseCall {
+  /** The next attempt belongs to another call, so `attempts` will not show it. */
+  requeued = false;
   private result: QueuedOutcome = { type: 'done' };
   private waitedMs: number | undefined = undefined;
 
@@ -96,6 +98,7 @@ class QueuedCall extends PromiseCall {
 
   private requeue(waitMs: number, failure: Failure): void {
     this.result = { type: 'retry', waitMs, attempts: this.attempts, error: failure.value };
+    this.requeued = true;
     // The call's duration is recorded by the attempt that ends it.
     this.timingWeight = 0;
     this.finish();
