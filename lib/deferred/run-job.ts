@@ -59,7 +59,7 @@ export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): T
     elapsedMs: Math.max(0, Date.now() - since),
   });
   return {
-    move: attempt.outcome.then((outcome) => moveAfter(outcome, since)),
+    move: attempt.outcome.then((outcome) => moveAfter(outcome, attempts, since)),
     takeAway: () => attempt.takeAway(),
   };
 }
@@ -68,17 +68,26 @@ export function noAttempt(move: Move): Turn {
   return { move: Promise.resolve(move) };
 }
 
-function moveAfter(outcome: QueuedOutcome, since: number): Move {
+function moveAfter(outcome: QueuedOutcome, attemptsBefore: number, since: number): Move {
   if (outcome.type === 'done') return { to: 'done' };
   const progress = { attempts: outcome.attempts, since, error: toStoredError(outcome.error) };
-  return outcome.type === 'retry'
-    ? { to: 'wait', ms: outcome.waitMs, progress: { ...progress, waitMs: outcome.waitMs } }
-    : { to: 'deadLetters', progress: { ...progress, reason: outcome.reason } };
+  if (outcome.type === 'stop') {
+    return { to: 'deadLetters', progress: { ...progress, reason: outcome.reason } };
+  }
+  const { attempts, waitMs } = outcome;
+  const ms = attempts > attemptsBefore ? waitMs : Math.max(waitMs, waitByAge(since, 0));
+  return { to: 'wait', ms, progress: { ...progress, waitMs } };
 }
 
-/** A young job is soon offered again, as in a rolling deploy; an old one costs a look a minute. */
 function leaveAlone(job: Job, log: QueueLog, why: string): Turn {
   log.leftAlone(job.id!, why);
-  const ms = Math.min(Math.max((Date.now() - job.timestamp) / 10, 1000), 60_000);
-  return noAttempt({ to: 'wait', ms: ms * (1 - Math.random() / 2) });
+  return noAttempt({ to: 'wait', ms: waitByAge(job.timestamp, 1000) });
+}
+
+/**
+ * For a turn with no attempt, which does not advance the backoff. A young job is soon offered again,
+ * as in a rolling deploy; an old one costs a look a minute.
+ */
+function waitByAge(since: number, leastMs: number): number {
+  return Math.min(Math.max((Date.now() - since) / 10, leastMs), 60_000) * (1 - Math.random() / 2);
 }
