@@ -14,7 +14,7 @@ import { startConsumer, type Consumer } from './consumer.js';
 import type { DeferredMethod } from './deferred-method.js';
 import type { QueueSettings } from './deferred-retry.options.js';
 import { enqueue } from './enqueue.js';
-import { Handlers } from './handlers.js';
+import { Handlers, nameDuringBoot } from './handlers.js';
 import { Producer } from './producer.js';
 import { QueueLog } from './queue-log.js';
 import { runJob } from './run-job.js';
@@ -26,70 +26,67 @@ export const queuesByApp = shared('deferred-queues', () => new WeakMap<Runtime, 
 
 /** An app's queue: stores calls to its `@Deferred` methods, and runs them. */
 export class DeferredQueue {
-  readonly producer: Producer;
+  readonly producer = new Producer();
+  private configured: { settings: QueueSettings; backend: Backend; log: QueueLog } | undefined;
+  /** Known once all providers have been made. */
   private handlers: Handlers | undefined;
-  private checked = false;
   private consumer: Consumer | undefined;
 
   private constructor(
-    private readonly settings: QueueSettings,
-    private readonly backend: Backend,
-    private readonly log: QueueLog,
     private readonly app: Binding,
     private readonly modules: ModulesContainer,
-  ) {
-    this.producer = new Producer(settings.queue, backend, log);
-  }
+  ) {}
 
-  static async create(
-    this: void,
-    settings: QueueSettings,
-    app: Binding | undefined,
-    modules: ModulesContainer,
-  ): Promise<DeferredQueue> {
+  /** Does not wait for the options, so that a call made during boot finds the queue. */
+  static create(this: void, app: Binding | undefined, modules: ModulesContainer): DeferredQueue {
     if (!app) {
       throw new RetryConfigError(
         'DeferredRetryModule needs RetryModule, which tells it when a retry would repeat a write. Import RetryModule.forRoot() beside it.',
       );
     }
+    if (queuesByApp.has(app.runtime)) {
+      throw new RetryConfigError('DeferredRetryModule.forRoot is imported twice. Import it once.');
+    }
+    const queue = new DeferredQueue(app, modules);
+    queuesByApp.set(app.runtime, queue);
+    return queue;
+  }
+
+  async configure(settings: QueueSettings): Promise<this> {
     const log = new QueueLog(settings.queue);
     const bullmq = await loadPeer('DeferredRetryModule', 'bullmq', () => import('bullmq'));
     const backend = await (settings.redis
       ? loadRedisBackend(bullmq, settings.redis)
       : loadPostgresBackend(bullmq, settings.postgres!, log.backendFault));
-    if (queuesByApp.has(app.runtime)) {
-      throw new RetryConfigError('DeferredRetryModule.forRoot is imported twice. Import it once.');
-    }
-    const queue = new DeferredQueue(settings, backend, log, app, modules);
-    queuesByApp.set(app.runtime, queue);
-    return queue;
+    this.configured = { settings, backend, log };
+    this.producer.sendTo({ name: settings.queue, backend, log });
+    return this;
   }
 
   store(instance: object, method: DeferredMethod, args: unknown[]): Promise<void> {
-    // A call may come before start-up has looked for the methods.
-    const handler = this.handlers?.of(instance, method) ?? this.findHandlers().of(instance, method);
-    if (!handler) {
+    const name = this.nameOf(instance, method);
+    if (name === undefined) {
       throw new RetryConfigError(
         `${method.site.nameIn(instance && ownerOf(instance))} was called on an object that is not one of the app's providers, so no worker could run it. Inject the class, and call the method on that instance.`,
       );
     }
-    return enqueue(this.producer, handler.name, args);
+    return enqueue(this.producer, name, args);
   }
 
   /** Throws if a method could not be run by a worker. For when all providers have been made. */
   check(): void {
-    if (!this.checked) this.findHandlers();
-    this.checked = true;
+    this.handlers ??= new Handlers(this.modules);
   }
 
   start(): void {
+    const { settings, backend, log } = this.configured!;
     this.check();
     this.producer.open();
-    if (!this.settings.worker) return;
-    this.consumer = startConsumer(this.backend, this.settings, {
-      run: (job) => runJob(job, this.handlers!.named(job.name), this.log),
+    if (!settings.worker) return;
+    this.consumer = startConsumer(backend, settings, {
+      run: (job) => runJob(job, this.handlers!.named(job.name), log),
       onDeadLetter: (job, progress) => this.announce(job, progress),
-      onFault: this.log.backendFault,
+      onFault: log.backendFault,
     });
   }
 
@@ -99,8 +96,11 @@ export class DeferredQueue {
     await this.consumer?.stop();
   }
 
-  private findHandlers(): Handlers {
-    return (this.handlers = new Handlers(this.modules));
+  private nameOf(instance: object, method: DeferredMethod): string | undefined {
+    if (!this.handlers) return nameDuringBoot(this.modules, instance, method);
+    // Its module may have been loaded lazily.
+    if (!this.handlers.of(instance, method)) this.handlers = new Handlers(this.modules);
+    return this.handlers.of(instance, method)?.name;
   }
 
   private announce(job: Job, { attempts, reason, error }: Progress): void {
@@ -113,7 +113,7 @@ export class DeferredQueue {
       reason: reason!,
       error: summary,
     };
-    this.log.deadLetter(event);
+    this.configured!.log.deadLetter(event);
     this.app.runtime.events.emit(event);
   }
 }

@@ -10,9 +10,13 @@ import { ModulesContainer } from '@nestjs/core';
 import { asyncProviders, type AsyncOptions } from '../nest/async-options.js';
 import { APP_BINDING } from '../nest/tokens.js';
 import { DEFERRED_QUEUE, DeferredQueue } from './deferred-queue.js';
-import { readQueueSettings, type DeferredRetryModuleOptions } from './deferred-retry.options.js';
+import {
+  readQueueSettings,
+  type DeferredRetryModuleOptions,
+  type QueueSettings,
+} from './deferred-retry.options.js';
 import { DeferredRetryService } from './deferred-retry.service.js';
-import { DeferredWorkerModule } from './deferred-worker.module.js';
+import { WorkerStartModule, WorkerStopModule } from './deferred-worker.module.js';
 
 export interface DeferredRetryOptionsFactory {
   createDeferredRetryOptions(): DeferredRetryModuleOptions | Promise<DeferredRetryModuleOptions>;
@@ -24,6 +28,7 @@ export type DeferredRetryModuleAsyncOptions = AsyncOptions<
 >;
 
 const QUEUE_SETTINGS = Symbol.for('nestjs-retryable.deferred-settings');
+const UNCONFIGURED_QUEUE = Symbol.for('nestjs-retryable.unconfigured-deferred-queue');
 
 @Module({})
 export class DeferredRetryModule implements OnApplicationShutdown {
@@ -55,12 +60,17 @@ function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = [
   return {
     module: DeferredRetryModule,
     global: true,
-    imports: [...imports, DeferredWorkerModule],
+    imports: [...imports, WorkerStartModule, WorkerStopModule],
     providers: [
       ...settings,
       {
         provide: DEFERRED_QUEUE,
-        inject: [QUEUE_SETTINGS, { token: APP_BINDING, optional: true }, ModulesContainer],
+        inject: [UNCONFIGURED_QUEUE, QUEUE_SETTINGS],
+        useFactory: (queue: DeferredQueue, given: QueueSettings) => queue.configure(given),
+      },
+      {
+        provide: UNCONFIGURED_QUEUE,
+        inject: [{ token: APP_BINDING, optional: true }, ModulesContainer],
         useFactory: DeferredQueue.create,
       },
       DeferredRetryService,

@@ -3,18 +3,33 @@ import { ModulesContainer } from '@nestjs/core';
 import { destroyFirst } from '../nest/shutdown.module.js';
 import { DEFERRED_QUEUE, type DeferredQueue } from './deferred-queue.js';
 
-/** Jobs use the app's providers, so the worker starts after all of them and stops before any. */
+// Jobs use the app's providers, so the worker starts after all of them and stops before any. That
+// takes two modules, since Nest 10 starts and destroys modules in the same order.
+
 @Module({})
-export class DeferredWorkerModule implements OnApplicationBootstrap, OnModuleDestroy {
+export class WorkerStartModule implements OnApplicationBootstrap {
   constructor(
     @Inject(DEFERRED_QUEUE) private readonly queue: DeferredQueue,
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
-    destroyFirst(modules, DeferredWorkerModule);
+    // Nest starts the modules farthest from the root first.
+    for (const module of modules.values()) {
+      if (module.metatype === WorkerStartModule) module.distance = -1;
+    }
   }
 
   onApplicationBootstrap(): void {
     this.queue.start();
+  }
+}
+
+@Module({})
+export class WorkerStopModule implements OnModuleDestroy {
+  constructor(
+    @Inject(DEFERRED_QUEUE) private readonly queue: DeferredQueue,
+    @Inject(ModulesContainer) modules: ModulesContainer,
+  ) {
+    destroyFirst(modules, WorkerStopModule);
   }
 
   onModuleDestroy(): Promise<void> {

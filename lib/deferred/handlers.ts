@@ -34,7 +34,7 @@ export class Handlers {
     const handlers = new Map<DeferredMethod, Handler>();
     this.byInstance.set(instance, handlers);
     for (const method of methods) {
-      const name = method.name ?? defaultName(instance, method, methods);
+      const name = storedName(instance, method, methods);
       const plan = method.planFor(binding, instance);
       const rival = this.byName.get(name);
       if (rival) {
@@ -49,8 +49,26 @@ export class Handlers {
   }
 }
 
+/** Nest is still making providers, perhaps this very one, so only its class can be checked. */
+export function nameDuringBoot(
+  modules: ModulesContainer,
+  instance: object | undefined,
+  method: DeferredMethod,
+): string | undefined {
+  for (const { subject, declarations } of discover<DeferredMethod>(modules, DEFERRED)) {
+    if (instance && ownerOf(subject) === ownerOf(instance))
+      return storedName(subject, method, declarations);
+  }
+  return undefined;
+}
+
 /** A method that a subclass defers again can still be reached, by `super`. */
-function defaultName(instance: object, { site }: DeferredMethod, all: DeferredMethod[]): string {
+function storedName(
+  instance: object,
+  { name, site }: DeferredMethod,
+  all: DeferredMethod[],
+): string {
+  if (name !== undefined) return name;
   const owner = ownerOf(instance);
   const overridden = all.findLast((each) => each.site.key === site.key)!.site !== site;
   return overridden ? `${owner.name}.${site.nameIn()}` : site.nameIn(owner);

@@ -4,9 +4,9 @@ import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { jest } from '@jest/globals';
-import { Injectable, Module, NotFoundException } from '@nestjs/common';
+import { Global, Injectable, Module, NotFoundException } from '@nestjs/common';
 import { Backoff, RetryContext, RetryService } from 'nestjs-retryable';
-import { Deferred, DeferredQueueError, UnstorableValueError } from 'nestjs-retryable/deferred';
+import { Deferred, UnstorableValueError } from 'nestjs-retryable/deferred';
 import type { TestServer } from '../support/server-process.js';
 import { EMPTY, eventually, gate, startApp } from './queue-app.js';
 
@@ -82,6 +82,83 @@ export function deferredContract(server: () => TestServer) {
       );
       await expect(straggler).rejects.toThrow('timed out');
       expect(await service.counts()).toEqual(EMPTY);
+    });
+
+    it('is not stored by a timed-out attempt of a job that has gone back to the queue', async () => {
+      const repeated = gate();
+      const refusals: unknown[] = [];
+      const { orders, runs, reaches } = await start({
+        deferred: { attemptTimeout: 20, backoff: 0 },
+        work: (role) => {
+          if (role === 'child' || runs.length > 1) return repeated.open();
+          return repeated.opened.then(() => orders.notify('child')).catch((e) => refusals.push(e));
+        },
+      });
+      await orders.notify('parent');
+      await reaches();
+      expect(refusals).toMatchObject([{ name: 'AttemptTimeoutError' }]);
+      expect(runs.map((run) => run.args[0])).not.toContain('child');
+    });
+
+    it('made by a job has the same key when that job runs again', async () => {
+      const { orders, service, runs, deadLetter, reaches } = await start({
+        work: async (role) => {
+          if (role !== 'parent') return;
+          for (const child of ['twin', 'twin', 'other']) await orders.notify(child);
+          fail();
+        },
+      });
+      const children = () => new Set(runs.filter((r) => r.args[0] !== 'parent').map((r) => r.key));
+      await orders.notify('parent');
+      await service.retry((await deadLetter()).id);
+      await reaches({ deadLetters: 1 });
+      expect([runs.length, children().size]).toEqual([8, 3]);
+      for (const key of children()) expect(key).toMatch(/^\w{8}-\w{4}-8\w{3}-8\w{3}-\w{12}$/);
+
+      await orders.notify('parent');
+      await reaches({ deadLetters: 2 });
+      expect(children().size).toBe(6);
+    });
+
+    it('can be made during boot, before the queue has its options', async () => {
+      const called = gate();
+      const received: string[] = [];
+      @Injectable()
+      class Receipts {
+        @Deferred()
+        async send(to: string) {
+          received.push(to);
+        }
+      }
+      const useFactory = (receipts: Receipts) => {
+        const stored = receipts.send('early');
+        called.open();
+        return stored;
+      };
+      const { reaches } = await start({
+        providers: [Receipts, { provide: 'warm-up', inject: [Receipts], useFactory }],
+        optionsAfter: called.opened,
+      });
+      await reaches();
+      expect(received).toEqual(['early']);
+    });
+
+    it("made by a start-up hook runs only after the app's last one", async () => {
+      const order: string[] = [];
+      @Injectable()
+      class Cache {
+        @Deferred()
+        async refresh() {
+          order.push('job');
+        }
+        async onApplicationBootstrap() {
+          await this.refresh();
+          await sleep(200);
+          order.push('started');
+        }
+      }
+      await (await start({ providers: [Cache] })).reaches();
+      expect(order).toEqual(['started', 'job']);
     });
 
     it("outlives its caller's deadline", async () => {
@@ -206,6 +283,20 @@ export function deferredContract(server: () => TestServer) {
       app.get(RetryService).release('orders');
       await reaches();
       expect(runs).toMatchObject([{ attempt: 1 }]);
+    });
+
+    it('are asked for less often as a refused job grows old', async () => {
+      const { app, service, reaches } = await start({
+        deferred: { backoff: 1, dependency: 'orders' },
+      });
+      app.get(RetryService).forceOpen('orders');
+      await service.counts();
+      const { name, data } = fixture('waiting-job');
+      await service.queue.add(name, data, { timestamp: Date.now() - 3_600_000 });
+      await reaches({ delayed: 1 });
+      const [{ delay }] = await service.queue.getDelayed();
+      expect(delay).toBeGreaterThanOrEqual(30_000);
+      expect(delay).toBeLessThanOrEqual(60_000);
     });
 
     it('end with totalTimeout, which counts from the call', async () => {
@@ -459,16 +550,27 @@ export function deferredContract(server: () => TestServer) {
       await closed;
       expect(order).toEqual(['job finished', 'database closed']);
       expect(runs).toHaveLength(1);
-      await expect(orders.notify()).rejects.toMatchObject({
-        constructor: DeferredQueueError,
-        mayHaveLanded: false,
-      });
 
       const next = await start({ module: { queue } });
       await next.reaches();
       expect(new Set(next.runs.map((run) => `${run.args[0]} #${run.attempt}`))).toEqual(
         new Set(['while closing #1', 'from a hook #1']),
       );
+    });
+
+    it("lets a global module's last hook store a job", async () => {
+      @Global()
+      @Module({})
+      class Audit {
+        async onApplicationShutdown() {
+          await first.orders.notify('last');
+        }
+      }
+      const first = await start({ imports: [Audit] });
+      await first.close();
+      const next = await start({ module: { queue: first.queue } });
+      await next.reaches();
+      expect(next.runs).toMatchObject([{ args: ['last'] }]);
     });
 
     it('aborts a job that outlasts the limit, and hands it back', async () => {

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { inspect } from 'node:util';
 import { Redis } from 'ioredis';
 import pg from 'pg';
 import { RetryContext, RetryService } from 'nestjs-retryable';
@@ -129,7 +130,10 @@ describe('Redis', () => {
     await admin.config('SET', 'maxmemory', '1');
     await admin.quit();
     expect(new Set(keys.map((key) => key.slice(0, 10)))).toEqual(new Set(['shop:bull:']));
-    await expect(orders.notify()).rejects.toMatchObject(notStored);
+    const refusal = await orders.notify('card number').catch((error) => error);
+    expect(refusal).toMatchObject(notStored);
+    // Nest logs an uncaught error with its causes.
+    expect(inspect(refusal, { depth: 9 })).not.toContain('card number');
     expect(runs).toHaveLength(1);
     await close();
   });

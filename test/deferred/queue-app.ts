@@ -42,6 +42,8 @@ interface Setup extends Pick<ModuleMetadata, 'providers' | 'imports'> {
   work?: (...args: any[]) => unknown;
   retry?: any;
   module?: any;
+  /** The queue gets its options only after this. */
+  optionsAfter?: Promise<void>;
 }
 
 /** Starts an app whose `Orders.notify` records its runs. It is closed when the test ends. */
@@ -60,10 +62,15 @@ export async function startApp(server: TestServer, setup: Setup = {}) {
   }
 
   const options = { queue: randomUUID(), ...connectionTo(server), ...module };
+  const useFactory = () => setup.optionsAfter?.then(() => options) ?? options;
   const logs: string[] = [];
   const record = (line) => void logs.push(String(line));
   const app = await Test.createTestingModule({
-    imports: [RetryModule.forRoot(retry), DeferredRetryModule.forRoot(options), ...imports],
+    imports: [
+      ...imports,
+      RetryModule.forRoot(retry),
+      DeferredRetryModule.forRootAsync({ useFactory }),
+    ],
     providers: [Orders, ...providers],
   })
     .setLogger({ log() {}, warn: record, error: record })
