@@ -1,4 +1,4 @@
-// Deferred calls beside raw BullMQ, on Redis and on PostgreSQL: `npm run build && node bench/deferred.js`.
+// Deferred calls beside raw BullMQ, on Redis and on PostgreSQL: `npm run bench:deferred`.
 // Each round stores JOBS calls from CONCURRENCY callers, and ends when a worker in the same process
 // has run them all. The two subjects take turns, each in a process of its own: on Node 20 an
 // AsyncLocalStorage slows every promise of its process, and raw BullMQ needs none.
