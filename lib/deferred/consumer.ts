@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Job, WorkerOptions } from 'bullmq';
+import { within } from '../time/within.js';
 import type { Backend } from './backends/backend.js';
 import type { QueueSettings } from './deferred-retry.options.js';
 import { noAttempt, type Move, type Turn } from './run-job.js';
@@ -135,11 +136,4 @@ export function startConsumer(backend: Backend, settings: QueueSettings, host: J
   // Another worker may have these jobs by now.
   worker.on('lockRenewalFailed', (ids) => takeAway((job) => ids.includes(job.id!)));
   return worker;
-}
-
-/** Waits for `work`, or calls `otherwise` once `ms` have passed. */
-async function within(ms: number, work: Promise<unknown>, otherwise: () => void): Promise<void> {
-  let timer: NodeJS.Timeout | undefined;
-  const late = new Promise((resolve) => (timer = setTimeout(resolve, ms))).then(otherwise);
-  await Promise.race([work, late]).finally(() => clearTimeout(timer));
 }

@@ -1,9 +1,9 @@
 import { storage } from '../engine/scope.js';
 import { now } from '../time/clock.js';
+import { within } from '../time/within.js';
 import type { FaultLog } from './fault-log.js';
 import { encodeClaim, encodeOutcome, type Outcome } from './record.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
-import { within } from './within.js';
 
 const RENEWALS_PER_LEASE = 3;
 const MOST_MS_BETWEEN_SAVES = 1000;

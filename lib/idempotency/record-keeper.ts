@@ -1,6 +1,7 @@
 import { storage } from '../engine/scope.js';
 import { beginWrite } from '../engine/writes.js';
 import { now } from '../time/clock.js';
+import { within } from '../time/within.js';
 import { Claim, type ClaimHost } from './claim.js';
 import { FaultLog } from './fault-log.js';
 import { fingerprintOf } from './fingerprint.js';
@@ -12,7 +13,6 @@ import type { Ending } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
 import { decodeValue, encodeValue } from './stored-value.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
-import { within } from './within.js';
 
 /** The app's `RecordKeeper`. Also the property under which an instance keeps it. */
 export const RECORD_KEEPER: unique symbol = Symbol.for('nestjs-retryable.record-keeper');
@@ -107,7 +107,7 @@ export class RecordKeeper implements ClaimHost {
     const ended = Promise.all(Array.from(this.active, (claim) => claim.ended));
     for (const claim of this.unsaved.values()) void claim.save();
     const leftMs = this.settings.shutdownTimeout - this.drainedForMs;
-    if (leftMs > 0) await within<unknown>(leftMs, ended, () => {});
+    if (leftMs > 0) await within(leftMs, ended, () => {});
     this.drainedForMs += now() - began;
   }
 
