@@ -29,9 +29,15 @@ const origins = new LRUCache<string, URL>({ max: 1000 });
 function originOf(target: string): URL | undefined {
   let origin = origins.get(target);
   if (origin) return origin;
-  const url = /^https?:\/\//i.test(target) ? new URL(target) : urlOfHost(target);
+  const url = urlOf(target);
   if (url) origins.set(target, (origin = new URL(url.origin)));
   return origin;
+}
+
+function urlOf(target: string): URL | undefined {
+  if (/^(?:http|ws)s?:\/\//i.test(target)) return new URL(target.replace(/^ws/i, 'http'));
+  // The scheme of any other URL, or the start of a path, would pass for a single-label name.
+  return target.includes('/') ? undefined : urlOfHost(target);
 }
 
 /** A rule that throws, or answers with a promise, has not said yes. */
