@@ -18,8 +18,8 @@ export interface PropagationOptions {
   /**
    * Who is sent the flag and the deadline, checked at each redirect. A list takes hosts
    * (`'orders.example.com'`, `'orders:8080'`), `'*.example.com'`, ranges (`'10.0.0.0/8'`) and
-   * RegExps for the host name. A function is given the origin. Default: `'private'`, which is loopback, private addresses, and
-   * single-label, `.svc`, `.local` and `.internal` names.
+   * RegExps for the host name. A function is given the origin. Default: `'private'`, which is
+   * loopback, private addresses, and single-label, `.svc`, `.local` and `.internal` names.
    */
   sendTo?: string | RegExp | readonly (string | RegExp)[] | boolean | HostRule;
   /** Whose flag and deadline count. Default: a private peer that is not forwarding for a public one. */
@@ -31,7 +31,7 @@ export interface PropagationOptions {
    * left (`'20%'`), or a duration, which takes at most half. Default: 10%, and at most 100 ms.
    */
   margin?: Duration;
-  /** `false` leaves the HTTP clients untouched. Default: `true`. */
+  /** `false` leaves the HTTP and RPC clients untouched. Default: `true`. */
   instrument?: Switch;
   /** `'middleware'` does without the global interceptor, in an HTTP-only app. Default: `'interceptor'`. */
   mount?: 'interceptor' | 'middleware';
