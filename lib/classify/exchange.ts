@@ -53,13 +53,18 @@ export function followsEarlierRequest(error: unknown): boolean {
   );
 }
 
+export function isWrite(method: string): boolean {
+  const upperCase = method.toUpperCase();
+  return upperCase === 'POST' || upperCase === 'PATCH';
+}
+
 /** The POST or PATCH that the error is about, whether or not it ran. */
 export function writeOf(error: unknown): Verdict['write'] {
   for (const key of ['config', 'request', 'options']) {
     const request = field(error, key);
-    const method = textField(request, 'method').toUpperCase();
+    const method = textField(request, 'method');
     if (method === '') continue;
-    if (method !== 'POST' && method !== 'PATCH' && !beganAsWrite(error)) return undefined;
+    if (!isWrite(method) && !beganAsWrite(error)) return undefined;
     return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
   }
   return undefined;

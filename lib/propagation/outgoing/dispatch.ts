@@ -1,7 +1,11 @@
+import { Readable } from 'node:stream';
+import { field } from '../../classify/field.js';
 import type { Scope } from '../../engine/scope.js';
+import { settingsOf } from '../options.js';
+import { sendsTo } from '../trust.js';
 import { Exchange, refusalIn, sendingScope } from './exchange.js';
 import { headerReader } from './header-reader.js';
-import { headersFor, withOwnHeaders } from './own-headers.js';
+import { headersFor, isProxied, withOwnHeaders } from './own-headers.js';
 import { harmlessly } from './patch.js';
 import { isTelemetry } from './telemetry.js';
 import { UnseenFetch } from './unseen-fetch.js';
@@ -13,7 +17,11 @@ export interface Dispatcher {
   dispatch(options: DispatchOptions, handler: Handler): boolean;
 }
 
+/** On the options, since an interceptor copies those but hides the handler. */
+const TIED = Symbol('tied');
+
 interface DispatchOptions {
+  [TIED]?: true;
   origin?: string | URL;
   path: string;
   method: string;
@@ -30,12 +38,10 @@ export let dispatched = 0;
 
 /** The same dispatcher, with its requests tied to their scopes for as long as `isLive`. */
 export function tap(dispatcher: Dispatcher, isLive: () => boolean): Dispatcher {
-  const dispatch = (options: DispatchOptions, handler: Handler): boolean => {
-    const scope = sendingScope();
-    const exchange = scope && isLive() && harmlessly(() => begin(scope, options, handler));
-    if (!exchange) return dispatcher.dispatch(options, handler);
-    return exchange.send(dispatcher, options);
-  };
+  const dispatch = (options: DispatchOptions, handler: Handler): boolean =>
+    isLive()
+      ? dispatchInScope(dispatcher, options, handler)
+      : dispatcher.dispatch(options, handler);
   return new Proxy(dispatcher, {
     get(target, key): unknown {
       if (key === 'dispatch') return dispatch;
@@ -46,12 +52,31 @@ export function tap(dispatcher: Dispatcher, isLive: () => boolean): Dispatcher {
   });
 }
 
+/** Ties a request to the scope that it is made in, unless a tap further out has done so. */
+export function dispatchInScope(
+  dispatcher: Dispatcher,
+  options: DispatchOptions,
+  handler: Handler,
+): boolean {
+  const scope = options?.[TIED] ? undefined : sendingScope();
+  const exchange = scope && harmlessly(() => begin(scope, options, handler));
+  return exchange ? exchange.send(dispatcher, options) : dispatcher.dispatch(options, handler);
+}
+
 function begin(scope: Scope, options: DispatchOptions, handler: Handler): Hop | undefined {
   if (options.upgrade || options.method === 'CONNECT') return undefined;
   dispatched++;
   UnseenFetch.claim(scope, options.method, options.origin);
   if (isTelemetry(options.method, options.path, headerReader(options.headers))) return undefined;
   return new (handler.onConnect ? CallbackHop : ControllerHop)(scope, handler);
+}
+
+/** Before undici 7, the error of a body that `request` gave and nobody reads would end the process. */
+function muteBodyOf(handler: unknown): void {
+  for (let each = handler; each; each = field(each, 'handler')) {
+    const body = field(each, 'res');
+    if (body instanceof Readable) body.on('error', () => {});
+  }
 }
 
 abstract class Hop extends Exchange {
@@ -81,8 +106,8 @@ abstract class Hop extends Exchange {
       return true;
     }
     harmlessly(() => this.enter(options));
-    const stamped = harmlessly(() => this.stamp(options)) ?? options;
-    return dispatcher.dispatch(stamped, this as unknown as Handler);
+    const headers = harmlessly(() => this.stamp(options)) ?? options.headers;
+    return dispatcher.dispatch({ ...options, headers, [TIED]: true }, this as unknown as Handler);
   }
 
   private enter({ method, headers }: DispatchOptions): void {
@@ -90,15 +115,23 @@ abstract class Hop extends Exchange {
     this.open();
   }
 
-  private stamp(options: DispatchOptions): DispatchOptions {
-    // A dispatcher that may follow redirects by itself would take the headers anywhere.
-    const target = (): string => String(options.origin);
-    const own = options.maxRedirections === 0 ? headersFor(this.scope, target) : undefined;
-    const headers = withOwnHeaders(options.headers, own);
-    return headers === options.headers ? options : { ...options, headers };
+  private stamp({ origin, path, headers, maxRedirections }: DispatchOptions): unknown {
+    // Only a Pool or a Client knows where a request with no origin is going.
+    const target = isProxied(path) ? path : origin?.toString();
+    if (target === undefined) return headers;
+    if (maxRedirections === 0)
+      return withOwnHeaders(
+        headers,
+        headersFor(this.scope, () => target),
+      );
+    // A dispatcher that may follow redirects by itself would take the headers anywhere. Its
+    // requests get none, and keep those that were set by hand for a host that may have them.
+    const allowed = sendsTo(settingsOf(this.scope.runtime), target);
+    return allowed ? headers : withOwnHeaders(headers, undefined);
   }
 
   protected sever(reason: unknown): void {
+    muteBodyOf(this.handler);
     if (this.stop) return this.stop(reason);
     // A request that waits for its connection can be stopped only once it has one.
     this.severed = { reason };

@@ -1,3 +1,4 @@
+import { isWrite } from '../../classify/exchange.js';
 import { textField } from '../../classify/field.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
 import { binding, Dependent, storage, type Abortion, type Scope } from '../../engine/scope.js';
@@ -38,8 +39,7 @@ export abstract class Exchange extends Dependent {
 
   /** Enters the request as a write if it is one, in place of any earlier entry. */
   describe(method: string, header: HeaderReader): void {
-    const upperCase = method.toUpperCase();
-    if (upperCase !== 'POST' && upperCase !== 'PATCH') return;
+    if (!isWrite(method)) return;
     this.write?.retract();
     this.write = beginWrite(this.scope, header('idempotency-key'));
   }

@@ -24,6 +24,10 @@ export class GlobalDispatchers {
     this.slots = realms.flatMap((realm) => KEYS.map((key) => ({ realm, key })));
   }
 
+  get current(): unknown[] {
+    return this.slots.map(({ realm, key }): unknown => Reflect.get(realm, key));
+  }
+
   /** `setGlobalDispatcher` cannot be intercepted, so this looks for what it has changed. */
   refresh(): void {
     for (const slot of this.slots) {

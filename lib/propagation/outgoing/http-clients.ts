@@ -4,15 +4,19 @@ import { settingsOf } from '../options.js';
 import { patchFetch } from './fetch.js';
 import { GlobalDispatchers } from './global-dispatchers.js';
 import { patchNodeHttp } from './node-http.js';
-import type { Patch } from './patch.js';
+import { patchNodeHttp2 } from './node-http2.js';
+import { harmlessly, type Patch } from './patch.js';
+import { UndiciCopies } from './undici-copies.js';
 
 class Instrumentation {
   private readonly dispatchers = new GlobalDispatchers();
-  private readonly nodeHttp = patchNodeHttp();
+  private readonly undici = new UndiciCopies();
+  private readonly nodeHttp = [...patchNodeHttp(), harmlessly(patchNodeHttp2)];
   private fetch: Patch<typeof fetch> | undefined = undefined;
 
-  /** Catches up with whoever has replaced fetch or its dispatcher. */
+  /** Catches up with whoever has loaded undici, or replaced fetch or its dispatcher. */
   refresh(): void {
+    harmlessly(() => this.undici.refresh(this.dispatchers.current));
     this.dispatchers.refresh();
     if (this.fetch?.outermost || typeof globalThis.fetch !== 'function') return;
     this.fetch?.undo();
@@ -20,7 +24,9 @@ class Instrumentation {
   }
 
   undo(): void {
-    for (const patch of [this.fetch, this.dispatchers, ...this.nodeHttp]) patch?.undo();
+    for (const patch of [this.fetch, this.dispatchers, this.undici, ...this.nodeHttp]) {
+      patch?.undo();
+    }
   }
 }
 
@@ -29,7 +35,7 @@ const clients = shared('http-clients', () => ({
   instrumentation: undefined as Instrumentation | undefined,
 }));
 
-/** Instruments fetch and node:http until every runtime that asked has released them. */
+/** Instruments the HTTP clients until every runtime that asked has released them. */
 export function instrumentClients(runtime: Runtime): void {
   if (!settingsOf(runtime).instrument) return;
   clients.users.add(runtime);

@@ -6,8 +6,8 @@ import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../engine/scope.js';
 import { Exchange, refusalIn, sendingScope } from './exchange.js';
 import { headerReader, type HeaderReader } from './header-reader.js';
-import { headersFor, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
-import { harmlessly, Patch } from './patch.js';
+import { headersFor, isProxied, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
+import { harmlessly, overhear, Patch } from './patch.js';
 import { isTelemetry } from './telemetry.js';
 
 // The hooks are on prototypes, beneath `http.request`. So they also see a function that was imported
@@ -87,12 +87,7 @@ class NodeExchange extends Exchange {
     this.describe(request.method, readerOf(request));
     this.open();
     if (request.socket) this.follow(request.socket);
-    // A listener would change what Node does with a response or an error that nobody listens for.
-    const emit = Reflect.get(request, 'emit') as (...args: unknown[]) => boolean;
-    request.emit = (...args: unknown[]): boolean => {
-      harmlessly(() => this.hear(args[0], args[1]));
-      return emit.apply(request, args);
-    };
+    overhear(request, (event, value) => this.hear(event, value));
   }
 
   aim(options: RequestOptions): void {
@@ -124,8 +119,7 @@ class NodeExchange extends Exchange {
   private target(): string {
     const { request } = this;
     const { protocol, host, path } = request;
-    // A request to a forward proxy has the real URL for its path.
-    if (/^https?:\/\//i.test(path) || request.method === 'CONNECT') return path;
+    if (isProxied(path) || request.method === 'CONNECT') return path;
     const port = this.port ?? /:(\d+)$/.exec(String(request.getHeader('host')))?.[1] ?? '';
     return `${protocol}//${host.includes(':') ? `[${host}]` : host}:${port}`;
   }

@@ -16,10 +16,13 @@ export function headersFor(
   target: () => string,
 ): Record<string, string> | undefined {
   const scope = binding(sender);
-  if (!scope) return undefined;
-  const headers = outgoingHeaders(scope);
-  const any = FLAG_HEADER in headers || DEADLINE_HEADER in headers;
-  return any && sendsTo(settingsOf(scope.runtime), target()) ? headers : undefined;
+  if (!scope || (!scope.sendsFlag && scope.deadline === Infinity)) return undefined;
+  return sendsTo(settingsOf(scope.runtime), target()) ? outgoingHeaders(scope) : undefined;
+}
+
+/** A request to a forward proxy has the real URL for its path. */
+export function isProxied(path: string): boolean {
+  return path[0] !== '/' && path.includes('://');
 }
 
 /** `given` is an object, a list of pairs or a flat list. It is never changed. */

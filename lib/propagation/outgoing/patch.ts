@@ -44,3 +44,12 @@ export function harmlessly<T>(step: () => T): T | undefined {
     return undefined;
   }
 }
+
+/** Not a listener, which would change what Node does with an event that nobody listens for. */
+export function overhear(emitter: object, hear: (event: unknown, value: unknown) => void): void {
+  const emit = Reflect.get(emitter, 'emit') as (...args: unknown[]) => boolean;
+  Reflect.set(emitter, 'emit', (...args: unknown[]): boolean => {
+    harmlessly(() => hear(args[0], args[1]));
+    return emit.apply(emitter, args);
+  });
+}

@@ -9,7 +9,7 @@ const pending = new WeakMap<Scope, Set<UnseenFetch>>();
 
 /**
  * A fetch that has not reached a dispatcher of ours: a mock answers it, a wrapper delays it, or its
- * Request has a dispatcher of its own. It is judged by its outcome, unless it turns up after all.
+ * Request has a dispatcher that we do not know. It is judged by its outcome, unless it turns up after all.
  */
 export class UnseenFetch extends Exchange {
   protected sent = true;
@@ -25,9 +25,10 @@ export class UnseenFetch extends Exchange {
   /** A dispatcher has been given such a request, and takes it over. */
   static claim(scope: Scope, method: string, origin: unknown): void {
     const unseen = pending.get(scope);
-    for (const each of unseen ?? []) {
+    if (!unseen) return;
+    for (const each of unseen) {
       if (each.method !== method.toUpperCase() || each.origin !== origin) continue;
-      unseen!.delete(each);
+      unseen.delete(each);
       return each.retract();
     }
   }

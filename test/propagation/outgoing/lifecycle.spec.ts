@@ -17,10 +17,11 @@ const patchable = () => [
   undici.getGlobalDispatcher(),
   Reflect.get(http.Agent.prototype, 'addRequest'),
   Reflect.get(http.ClientRequest.prototype, '_storeHeader'),
+  Reflect.get(undici.Pool.prototype, 'dispatch'),
 ];
 const unchangedSince = (before: unknown[]) => patchable().map((each, at) => each === before[at]);
-const ALL = [true, true, true, true];
-const NONE = [false, false, false, false];
+const ALL = [true, true, true, true, true];
+const NONE = [false, false, false, false, false];
 
 it('restores the clients when the last app closes', async () => {
   const before = patchable();

@@ -261,7 +261,8 @@ describe('node:http', () => {
     const { url, flags } = await callee();
     await call(() => nodeHttp(url, { path: 'http://api.example.com/' }));
     await call(() => nodeHttp(url, { path: 'http://orders/' }));
-    expect(flags()).toEqual([undefined, 'true']);
+    await call(() => nodeHttp(url, { path: 'ws://api.example.com/' }));
+    expect(flags()).toEqual([undefined, 'true', undefined]);
   });
 
   it('goes by where a request was made, not by where its body is written', async () => {
@@ -305,6 +306,18 @@ describe('a client that is wired by hand', () => {
     expect(Math.round(Number(any['retry-deadline-ms']) / 60_000)).toBe(48);
     expect(inside['retry-not-allowed']).toBe('true');
     expect(outside).toEqual({});
+  });
+
+  it.each([
+    ['ws://orders/feed', true],
+    ['wss://api.example.com/feed', false],
+    ['grpc://api.example.com:443', false],
+    ['dns:///api.example.com', false],
+    ['/charges', false],
+  ])('judges %s by its host, and not by its scheme or path', async (target, allowed) => {
+    const call = await start();
+    const headers = await call(async () => RetryContext.headers(target));
+    expect('retry-not-allowed' in headers).toBe(allowed);
   });
 
   const flag = { 'Retry-Not-Allowed': 'true' };

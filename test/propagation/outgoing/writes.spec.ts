@@ -338,9 +338,10 @@ describe('a Request', () => {
     const dispatcher: any = closeAfterTest(new Agent());
     let connections = 0;
     dispatcher.on('connect', () => connections++);
-    const { url } = await callee(inTurn(status(429), reset));
+    const { url, flags } = await callee(inTurn(status(429), reset));
     const work = () => fetch(new Request(url, { ...POST, dispatcher })).then(read);
     expect(await attemptsOf(work)).toBe(2);
     expect(connections).toBeGreaterThan(0);
+    expect(flags()).toEqual([undefined, 'true']);
   });
 });
