@@ -110,6 +110,23 @@ describe('a dispatcher of the undici package', () => {
     expect(received).toHaveLength(30);
   });
 
+  it('does not give a queued request to the caller whose reading frees the connection', async () => {
+    const { call } = await start();
+    // Just over the size at which a body pauses its connection until it is read.
+    const large = Buffer.alloc(66_000);
+    const flagged = status(500, { 'retry-not-allowed': 'true' });
+    const { url } = await callee(inTurn((response) => response.end(large), flagged));
+    const pool = own(new undici.Pool(url, { connections: 1 }));
+    const allowed = call(async () => {
+      const { body } = await pool.request({ method: 'GET', path: '/' });
+      await until(() => body.readableLength >= body.readableHighWaterMark);
+      await Promise.all([body.text(), queued]);
+      return RetryContext.current()!.retryAllowed;
+    });
+    const queued: Promise<unknown> = failureOf(send(pool, '/', { method: 'GET' }));
+    expect(await allowed).toBe(true);
+  });
+
   it('never sends a POST that timed out in the queue, and repeats it', async () => {
     const { call } = await start();
     let free!: () => void;
