@@ -500,7 +500,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     const reason = failure.stoppedFor!;
     if (above) {
       if (failure.findings) above.takeIn(failure.findings);
-      above.lastError = value;
+      above.noteError(value);
       if (rules.raisesFlag(this, failure, reason))
         above.raiseFlag(rules.refusedForMs(failure, reason));
     }

@@ -23,6 +23,11 @@ export class Runtime {
   rehearsal: Rehearsal | undefined = undefined;
   retriesEnabled = true;
   closed = false;
+  private readonly closeHooks: (() => void)[] = [];
+
+  onClose(hook: () => void): void {
+    this.closeHooks.push(hook);
+  }
 
   switchRetries(enabled: boolean): void {
     this.retriesEnabled = enabled;
@@ -32,6 +37,7 @@ export class Runtime {
   close(): void {
     this.closed = true;
     this.reviewWaits();
+    for (const hook of this.closeHooks) hook();
   }
 
   private reviewWaits(): void {

@@ -56,8 +56,13 @@ export abstract class Scope {
   /** When the refusal that raised the flag will be over, in milliseconds from then. */
   retryAfterMs: number | undefined = undefined;
   lastResponse: ResponseSignals | undefined = undefined;
-  /** What the last call beneath threw, whose writes that call has already entered. */
-  lastError: unknown = undefined;
+  /**
+   * What the last call beneath threw, whose writes that call has already entered. Held weakly: an
+   * error can hold a socket, which holds the scope that opened it, and so on without end.
+   */
+  lastError: WeakRef<object> | undefined = undefined;
+  /** The earliest limit above, kept so that deep nesting costs no more. Null until it is looked up. */
+  private inherited: TimeLimit | undefined | null = null;
   private firstDependent: Dependent | undefined = undefined;
   private controller: AbortController | undefined = undefined;
 
@@ -88,7 +93,9 @@ export abstract class Scope {
 
   /** The earliest time limit, of this scope and those above. */
   get limiting(): TimeLimit | undefined {
-    const inherited = this.above?.limiting;
+    if (this.inherited === null || this.inherited?.binds === false)
+      this.inherited = this.above?.limiting;
+    const { inherited } = this;
     return this.limit && !(inherited && inherited.dueAt < this.limit.dueAt)
       ? this.limit
       : inherited;
@@ -119,12 +126,22 @@ export abstract class Scope {
     return this.above?.cancelled ?? false;
   }
 
+  /** Work is under way that an abort would cut short. */
+  get busy(): boolean {
+    return this.firstDependent !== undefined;
+  }
+
   get signal(): AbortSignal {
     if (!this.controller) {
       this.controller = new AbortController();
       if (this.abortion) this.controller.abort(this.abortion.reason);
     }
     return this.controller.signal;
+  }
+
+  moveUnder(parent: Scope | undefined): void {
+    this.parent = parent;
+    this.inherited = null;
   }
 
   /** Takes in what a response to a request from this scope says. */
@@ -205,6 +222,10 @@ export abstract class Scope {
   takeIn({ flagged, retryAfterMs, lastResponse }: Findings): void {
     this.lastResponse = lastResponse ?? this.lastResponse;
     if (flagged) this.raiseFlag(retryAfterMs);
+  }
+
+  noteError(error: unknown): void {
+    this.lastError = Object(error) === error ? new WeakRef(error as object) : undefined;
   }
 
   raiseFlag(retryAfterMs?: number): void {

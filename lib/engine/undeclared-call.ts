@@ -45,7 +45,7 @@ export class UndeclaredCall extends ObservableCall {
 
   protected override newAttempt(number: number): Attempt {
     if (!this.putAside) return super.newAttempt(number);
-    this.putAside.attempt.parent = this.parent;
+    this.putAside.attempt.moveUnder(this.parent);
     return this.putAside.attempt;
   }
 

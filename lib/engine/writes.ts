@@ -58,6 +58,7 @@ export function beginWrite(scope: Scope | undefined, key?: string): Write {
 
 /** Enters the write that an error tells of, unless a call or an RPC beneath has done so. */
 export function enterWriteShownBy(scope: Scope, error: unknown, { write }: Verdict): void {
-  const entered = error === scope.lastError || (write?.rpc && scope.lastResponse === NO_REPLY);
+  const entered =
+    error === scope.lastError?.deref() || (write?.rpc && scope.lastResponse === NO_REPLY);
   if (write && !entered) beginWrite(scope, write.key);
 }

@@ -59,8 +59,7 @@ export async function releaseOnceSettled(
 function assess(error: unknown, scope: RecordScope): Result {
   const verdict = classifyIn(scope, error);
   enterWriteShownBy(scope, error, verdict);
-  const { above } = scope;
-  if (above) above.lastError = error;
+  scope.above?.noteError(error);
   const passing =
     verdict.kind !== 'permanent' ||
     scope.abortion !== undefined ||

@@ -28,9 +28,5 @@ export function logEvents(runtime: Runtime): void {
   });
 
   // After its shutdown hooks Nest ends the process by a signal, which runs no 'exit' listener.
-  const close = runtime.close.bind(runtime);
-  runtime.close = () => {
-    close();
-    window.end();
-  };
+  runtime.onClose(() => window.end());
 }
