@@ -1,3 +1,4 @@
+import { duplicateOf } from '../engine/late-writes.js';
 import { currentScope, storage, type Scope } from '../engine/scope.js';
 import { beginWrite } from '../engine/writes.js';
 import type { DeferredQueueError } from './deferred-queue.error.js';
@@ -12,6 +13,8 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
   // A timed-out attempt that is still running would store the job beside its successor.
   if (scope?.abortion && wasRepeated(scope)) throw scope.abortion.reason;
   const write = beginWrite(storage.getStore());
+  const duplicate = duplicateOf(write, storage.getStore(), `job ${name}`);
+  if (duplicate) throw duplicate;
   const options = { jobId: jobIdFor(name, data), removeOnComplete: true };
   return producer
     .send((queue) => queue.add(name, data, options))

@@ -20,6 +20,10 @@ export class Write {
     for (const ledger of ledgers) ledger.unsafeWrites++;
   }
 
+  countsFor(ledger: Ledger): boolean {
+    return this.ledgers.includes(ledger);
+  }
+
   /** There is proof that the write had no effect. */
   retract(): void {
     for (const ledger of this.ledgers) ledger.unsafeWrites--;

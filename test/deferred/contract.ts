@@ -67,6 +67,21 @@ export function deferredContract(server: () => TestServer) {
       expect(await service.counts()).toEqual({ ...EMPTY, waiting: 1 });
     });
 
+    it('is stored once by a branch that outlives its failed attempt', async () => {
+      const { app, orders, service } = await start({ module: { worker: false } });
+      const repeated = gate();
+      let straggler;
+      const pay = ({ attempt }) => {
+        if (attempt > 1) return orders.notify();
+        straggler = repeated.opened.then(() => orders.notify());
+        throw new Error('the other branch');
+      };
+      await app.get(RetryService).execute(pay, { backoff: 0 });
+      repeated.open();
+      await expect(straggler).rejects.toThrow('another attempt');
+      expect(await service.counts()).toEqual({ ...EMPTY, waiting: 1 });
+    });
+
     it('is not stored by a timed-out attempt that has been repeated', async () => {
       const { app, orders, service } = await start({ module: { worker: false } });
       const repeated = gate();

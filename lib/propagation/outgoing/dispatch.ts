@@ -1,6 +1,6 @@
 import { Readable } from 'node:stream';
 import { field } from '../../classify/field.js';
-import type { Scope } from '../../engine/scope.js';
+import type { Abortion, Scope } from '../../engine/scope.js';
 import { settingsOf } from '../options.js';
 import { sendsTo } from '../trust.js';
 import { Exchange, refusalIn, sendingScope } from './exchange.js';
@@ -100,19 +100,21 @@ abstract class Hop extends Exchange {
   protected abstract report(error: unknown, controller?: unknown): void;
 
   send(dispatcher: Dispatcher, options: DispatchOptions): boolean {
-    const refusal = refusalIn(this.scope);
+    const refusal = refusalIn(this.scope) ?? harmlessly(() => this.enter(options));
     if (refusal) {
       this.abort(refusal);
       return true;
     }
-    harmlessly(() => this.enter(options));
     const headers = harmlessly(() => this.stamp(options)) ?? options.headers;
     return dispatcher.dispatch({ ...options, headers, [TIED]: true }, this as unknown as Handler);
   }
 
-  private enter({ method, headers }: DispatchOptions): void {
+  private enter({ method, headers, origin, path }: DispatchOptions): Abortion | undefined {
     this.describe(method, headerReader(headers));
+    const reason = this.duplicate(() => `${origin?.toString()}${path}`);
+    if (reason) return { cause: 'cancelled', reason };
     this.open();
+    return undefined;
   }
 
   private stamp({ origin, path, headers, maxRedirections }: DispatchOptions): unknown {

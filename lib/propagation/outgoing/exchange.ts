@@ -1,6 +1,7 @@
 import { isWrite } from '../../classify/exchange.js';
 import { textField } from '../../classify/field.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
+import { duplicateOf } from '../../engine/late-writes.js';
 import { binding, Dependent, storage, type Abortion, type Scope } from '../../engine/scope.js';
 import { beginWrite, type Write } from '../../engine/writes.js';
 import { DeadlineExceededError } from '../../errors/errors.js';
@@ -42,6 +43,11 @@ export abstract class Exchange extends Dependent {
     if (!isWrite(method)) return;
     this.write?.retract();
     this.write = beginWrite(this.scope, header('idempotency-key'));
+  }
+
+  /** After `describe`: an error if the request must not be sent, since that would repeat a write. */
+  duplicate(target: () => string): Error | undefined {
+    return this.write && duplicateOf(this.write, this.scope, target());
   }
 
   /** Has the request aborted with its scope, until `close`. */

@@ -99,11 +99,11 @@ class NodeExchange extends Exchange {
     const { request } = this;
     if (request.destroyed) return headers;
     const own = headersFor(this.scope, () => this.target());
-    if (headers === null || Array.isArray(headers)) {
-      this.describe(request.method, headerReader(headers));
-      return withOwnHeaders(headers ?? [], own);
-    }
-    this.describe(request.method, readerOf(request));
+    const listed = headers === null || Array.isArray(headers);
+    this.describe(request.method, listed ? headerReader(headers) : readerOf(request));
+    const duplicate = this.duplicate(() => this.target() + request.path);
+    if (duplicate) this.sever(duplicate);
+    if (listed) return withOwnHeaders(headers ?? [], own);
     for (const name of OWN_HEADERS) {
       if (own?.[name]) request.setHeader(name, own[name]);
       else if (request.hasHeader(name)) request.removeHeader(name);

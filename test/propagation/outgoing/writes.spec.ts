@@ -39,6 +39,38 @@ describe.each(['fetch', 'node:http', 'axios'] as const)('a write by %s', (name) 
   const send = clients[name];
   const outer = { retryAt: 'everyLevel' } as const;
 
+  it.each([
+    ['the retry', 2, 'ok'],
+    ['the failed attempt', 1, 'refused'],
+  ])(
+    'is made once by a branch that outlives its attempt, when %s is first',
+    async (_, first, outcome) => {
+      const { call } = await start();
+      const { url, received } = await callee();
+      const branches: Promise<unknown>[] = [];
+      const work = () => {
+        const { attempt } = RetryContext.current()!;
+        const turn = until(
+          () => branches.length === 2 && (attempt === first || received.length > 0),
+        );
+        const branch = turn.then(() => send(url, POST));
+        branches.push(branch);
+        return Promise.all([
+          branch,
+          attempt === 1 && Promise.reject(new Error('the other branch')),
+        ]);
+      };
+      expect(
+        await call(work).then(
+          () => 'ok',
+          () => 'refused',
+        ),
+      ).toBe(outcome);
+      await Promise.allSettled(branches);
+      expect([branches.length, received.length]).toEqual([2, 1]);
+    },
+  );
+
   it('is not repeated when the attempt fails after it, nor is the fallback run', async () => {
     const { call, metrics } = await start();
     const { url, received } = await callee();
