@@ -6,6 +6,7 @@ import { mountOn, type OpenScope } from '../propagation/incoming/servers.js';
 import { settingsOf } from '../propagation/options.js';
 import { Setting } from '../settings/setting.js';
 import type { Binding } from './binding.js';
+import { bindToRoutes } from './interceptor-reach.js';
 import { RetryContextInterceptor } from './retry-context.interceptor.js';
 import { RetryErrorFilter } from './retry-error.filter.js';
 import { APP_BINDING } from './tokens.js';
@@ -23,7 +24,7 @@ export class IncomingMount implements OnModuleInit, OnApplicationShutdown {
   ) {
     // APP_INTERCEPTOR cannot depend on an async option. This also comes before the app's own
     // enhancers, which makes the interceptor the outermost and the filter the last resort.
-    if (settingsOf(app.runtime).mount === 'interceptor') config.addGlobalInterceptor(interceptor);
+    if (settingsOf(app.runtime).mount === 'interceptor') bindToRoutes(config, interceptor);
     config.addGlobalFilter(Object.assign(new RetryErrorFilter(), { httpAdapterHost: host }));
   }
 

@@ -16,26 +16,16 @@ type Wrapped<T> = T & { raw?: T };
 
 /**
  * Carries the flag and the deadline in and out of a request. `RetryModule.forRoot` binds it
- * globally. Binding it again, or without the module, is safe.
+ * to every HTTP route. Binding it again, or without the module, is safe.
  */
 @Injectable()
 export class RetryContextInterceptor implements NestInterceptor {
-  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
-    switch (context.getType<string>()) {
-      case 'http':
-        return this.interceptHttp(context, next);
-      case 'ws':
-        // A connection outlives any request, so each message stands alone.
-        return storage.getStore() ? handleIn(undefined, next) : next.handle();
-      default:
-        return next.handle();
-    }
-  }
-
   /** The server has usually opened the scope, but callback-style middleware can lose it or swap it. */
-  private interceptHttp(context: ExecutionContext, next: CallHandler): Observable<unknown> {
+  intercept(context: ExecutionContext, next: CallHandler): Observable<unknown> {
     const [request, response] =
-      context.getArgs<[Wrapped<IncomingMessage>, Wrapped<ServerResponse>]>();
+      context.getArgs<[Wrapped<IncomingMessage>, Wrapped<ServerResponse>?]>();
+    // Nest also says 'http' of another package's handlers, unless that package names a type.
+    if (context.getType() !== 'http' || !response) return next.handle();
     const raw = response.raw ?? response;
     const scope = scopeOf(raw) ?? this.open(response.raw ? request.raw! : request, raw);
     return !scope || isRunningIn(scope) ? next.handle() : handleIn(scope, next);
@@ -56,7 +46,7 @@ function isRunningIn(scope: Scope): boolean {
   return running === scope;
 }
 
-function handleIn(scope: Scope | undefined, next: CallHandler): Observable<unknown> {
+function handleIn(scope: Scope, next: CallHandler): Observable<unknown> {
   return new Observable((subscriber) =>
     storage.run(scope, () => next.handle().subscribe(subscriber)),
   );

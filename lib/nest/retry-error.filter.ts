@@ -10,8 +10,14 @@ import { RetryError } from '../errors/errors.js';
 @Catch(RetryError)
 export class RetryErrorFilter extends BaseExceptionFilter {
   /** Returning nothing leaves other transports to their own handling. */
-  override catch({ statusCode, message }: RetryError, host: ArgumentsHost): void {
+  override catch(error: RetryError, host: ArgumentsHost): void {
     if (host.getType() !== 'http') return;
-    super.catch(new HttpException({ statusCode, message }, statusCode), host);
+    const { statusCode, message } = error;
+    try {
+      super.catch(new HttpException({ statusCode, message }, statusCode), host);
+    } catch {
+      // There was no response: Nest also says 'http' of other packages' handlers.
+      throw error;
+    }
   }
 }

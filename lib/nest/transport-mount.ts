@@ -1,5 +1,6 @@
-import type { OnApplicationShutdown, Provider } from '@nestjs/common';
+import { Logger, type OnApplicationShutdown, type Provider } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import { field } from '../classify/field.js';
 import type { Runtime } from '../engine/runtime.js';
 import { shared } from '../engine/shared.js';
@@ -10,6 +11,7 @@ import { answerOwnErrors, watchGrpcServer } from '../propagation/rpc/grpc-server
 import { watchEmit, watchSend, type Dispatch } from '../propagation/rpc/message-client.js';
 import { watchMessageServer, type MessageServer } from '../propagation/rpc/message-server.js';
 import type { Binding } from './binding.js';
+import { keepToRoutes } from './interceptor-reach.js';
 import { APP_BINDING } from './tokens.js';
 
 // Nest's own hooks would not do. A client or a server holds only one, which the user may want; older
@@ -45,10 +47,11 @@ export const transportMount: Provider = {
     const [nest, grpc] = [await loadMicroservices(), await loadGrpcCalls()];
     transports.apps.set(modules, runtime);
     restore();
+    patch(InterceptorsContextCreator.prototype, 'create', keepToRoutes);
     if (nest) patchServers(nest);
     if ([...transports.apps.values()].some((app) => settingsOf(app).instrument)) {
       if (nest) patchClients(nest);
-      patch(grpc, 'getInterceptingCall', watchGrpcCalls);
+      if (grpc) patchGrpcCalls(grpc);
     }
     return new TransportMount(modules);
   },
@@ -79,6 +82,15 @@ function patchClients({ ClientProxy, ClientKafka, ClientTCP }: Microservices): v
   patch(ClientProxy.prototype, 'send', (send: Dispatch) => watchSend(send, peersOf));
   patch(ClientProxy.prototype, 'emit', watchEmit);
   patch(ClientKafka.prototype, 'emitBatch', watchEmit);
+}
+
+function patchGrpcCalls(calls: object): void {
+  if (field(calls, 'getInterceptingCall'))
+    return patch(calls, 'getInterceptingCall', watchGrpcCalls);
+  new Logger('Retryable').warn(
+    'This version of @grpc/grpc-js cannot be instrumented. Its calls carry no flag or deadline, and ' +
+      'one that outlasts attemptTimeout may be sent again. Use @grpc/grpc-js 1.14, or upgrade nestjs-retryable.',
+  );
 }
 
 /** Wraps a function, if the installed version has it. */
@@ -112,13 +124,22 @@ async function loadMicroservices(): Promise<Microservices | undefined> {
   }
 }
 
-/** The exports of one small file of grpc-js, which does not load the rest. */
+/** The exports of one small file of grpc-js, which does not load the rest. Empty if the file is gone. */
 async function loadGrpcCalls(): Promise<object | undefined> {
   try {
     const loaded: { default?: object } =
       await import('@grpc/grpc-js/build/src/client-interceptors.js');
     return loaded.default ?? loaded;
   } catch {
-    return undefined;
+    return (await hasGrpc()) ? {} : undefined;
+  }
+}
+
+async function hasGrpc(): Promise<boolean> {
+  try {
+    await import('@grpc/grpc-js');
+    return true;
+  } catch {
+    return false;
   }
 }

@@ -16,13 +16,17 @@ export function scopeOf(response: ScopedResponse): RequestScope | undefined {
   return response[SCOPE];
 }
 
-/** Opens the scope of an HTTP request, which lasts until the response's headers are written. */
+/**
+ * Opens the scope of an HTTP request, which lasts until the response's headers are written. An
+ * upgrade gets none: it is answered on the socket, so its scope would bind the whole connection.
+ */
 export function openRequest(
   runtime: Runtime,
   settings: PropagationSettings,
-  request: IncomingMessage,
+  request: IncomingMessage & { upgrade?: boolean },
   response: ScopedResponse,
-): RequestScope {
+): RequestScope | undefined {
+  if (request.upgrade) return undefined;
   const { headers } = request;
   const asked = readInheritance(headers);
   const trusted = asked !== NO_TERMS && accepts(settings, request.socket?.remoteAddress, headers);
