@@ -1,9 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { RequestScope } from '../../engine/request-scope.js';
-import { now } from '../../time/clock.js';
-
-/** How long a request whose client has gone stays in force, if its handler never answers. */
-const UNANSWERED_MS = 60_000;
+import { endEventually } from './abandoned.js';
 
 /** Tells the scope if the client goes before it has its answer. */
 export function watchClient(
@@ -46,14 +43,7 @@ function queuedOn({ socket }: IncomingMessage): Set<() => void> | undefined {
  * the timers and pools that began inside it for good.
  */
 function endWithHandler(scope: RequestScope, response: ServerResponse): void {
-  const finish = (): void => {
-    clearInterval(patience);
-    scope.end();
-  };
-  const patience = setInterval(() => {
-    const { deadline } = scope;
-    if (deadline === Infinity || deadline <= now()) finish();
-  }, UNANSWERED_MS).unref();
+  const finish = endEventually(scope);
   response.once('pipe', finish);
   for (const name of ['write', 'end'] as const) {
     const original = Reflect.get(response, name) as (...args: unknown[]) => never;

@@ -2,12 +2,13 @@ import { nextTick } from 'node:process';
 import { isObservable, Observable } from 'rxjs';
 import { RequestScope } from '../../engine/request-scope.js';
 import { storage } from '../../engine/scope.js';
+import { endEventually } from '../incoming/abandoned.js';
 
 /** An incoming RPC, message or event, from before its guards until its first answer. */
 export class MessageScope extends RequestScope {
   /** Told when the handler fails past its exception filters, so that Nest has to make up a reply. */
   onRejection: ((error: unknown) => void) | undefined = undefined;
-  private callerLeft = false;
+  private endAbandoned: (() => void) | undefined = undefined;
 
   /** Runs Nest's handler: guards, interceptors, pipes, the method and exception filters. */
   async handle(handler: () => unknown): Promise<unknown> {
@@ -25,7 +26,7 @@ export class MessageScope extends RequestScope {
 
   override expire(): void {
     super.expire();
-    if (this.callerLeft) this.end();
+    this.endAbandoned?.();
   }
 
   /** The error as the transport is to send it. */
@@ -58,7 +59,7 @@ export class MessageScope extends RequestScope {
   /** The method may still be running, and nothing will tell when it ends. Its deadline still holds. */
   private abandon(): void {
     if (this.ended) return;
-    this.callerLeft = true;
     if (!this.abortable || this.abortion) this.end();
+    else this.endAbandoned ??= endEventually(this);
   }
 }

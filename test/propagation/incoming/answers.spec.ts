@@ -207,24 +207,36 @@ describe.each(platforms)('on %s', (platform) => {
     expect(leftover).toBeUndefined();
   });
 
-  it('frees the leftovers of a request that neither side ever finishes', async () => {
-    const intervals = jest.spyOn(globalThis, 'setInterval');
-    let look: (() => unknown) | undefined;
-    const { port } = await route({ platform }, () => {
-      look = AsyncResource.bind(() => RetryContext.current());
-      return never();
-    });
-    const socket = send(port, 'GET /');
-    await until(() => look);
-    socket.destroy();
-    const patience = () => intervals.mock.calls.find(([, ms]) => ms === 60_000)?.[0];
-    await until(patience);
-    expect(look!()).toBeDefined();
+  it.each<[string, AppPlan['options'], Handler, boolean]>([
+    ['no deadline', {}, (retry) => retry.execute(never), false],
+    ['a distant deadline', { propagation: { deadline: '1h' } }, never, false],
+    [
+      'a call to end at its deadline',
+      { propagation: { deadline: '1h' } },
+      (retry) => retry.execute(never),
+      true,
+    ],
+  ])(
+    'reviews a request that neither side finishes, and that has %s',
+    async (_, options, handle, kept) => {
+      const intervals = jest.spyOn(globalThis, 'setInterval');
+      let look: (() => unknown) | undefined;
+      const { port } = await route({ platform, options }, (retry) => {
+        look = AsyncResource.bind(() => RetryContext.current());
+        return handle(retry, undefined);
+      });
+      const socket = send(port, 'GET /');
+      await until(() => look);
+      socket.destroy();
+      const patience = () => intervals.mock.calls.find(([, ms]) => ms === 60_000)?.[0];
+      await until(patience);
+      expect(look!()).toBeDefined();
 
-    (patience() as () => void)();
+      (patience() as () => void)();
 
-    expect(look!()).toBeUndefined();
-  });
+      expect(look!() !== undefined).toBe(kept);
+    },
+  );
 
   it('leaves no timer behind for a request that is never answered', async () => {
     const timers = jest.spyOn(globalThis, 'setTimeout');
