@@ -33,6 +33,11 @@ const CUT_OFF = anyOf(
   /^(?:Received RST_STREAM|Received HTTP status code|Write error|Write failed)/,
   /^(?:read|write) E[A-Z]+$/,
 );
+// Envoy answers in the place of a server that it has lost. Its other reasons mean that it never got there.
+const LOST_BY_PROXY = anyOf(
+  /^upstream connect error .*reset reason: (?:connection termination|(?:local|remote) reset|protocol error)/,
+  /^upstream request timeout/,
+);
 
 /** The name of the status of a gRPC error, or of the `{ code, message }` of an RpcException. */
 export function grpcStatusOf(error: unknown): string | undefined {
@@ -56,7 +61,7 @@ export function grpcProgress(error: unknown, status: string): 'unsent' | 'unansw
   const details = textField(error, 'details');
   if (!fromServer && UNSENT.test(details)) return 'unsent';
   // Whichever end noticed the deadline first, the handler's outcome is not known.
-  if (status === 'DEADLINE_EXCEEDED') return 'unanswered';
+  if (status === 'DEADLINE_EXCEEDED' || LOST_BY_PROXY.test(details)) return 'unanswered';
   return !fromServer && CUT_OFF.test(details) ? 'unanswered' : 'answered';
 }
 
