@@ -37,6 +37,7 @@ interface Channel {
 }
 
 interface MethodDefinition {
+  path: string;
   requestStream: boolean;
   responseStream: boolean;
 }
@@ -50,11 +51,17 @@ export type GetInterceptingCall = (
 
 /** grpc-js keeps its deadline on the wall clock, in whole milliseconds. */
 const CLOCK_TOLERANCE_MS = 5;
+/** Past 2^31 ms a grpc-js server ends the call at once, and further on its client crashes the process. */
+const LONGEST_NATIVE_MS = 2e9;
+/** An exporter sends from the context of whichever span set it off, which is no work of that call's. */
+const TELEMETRY_PATH = '/opentelemetry.proto.collector.';
 
 export function watchGrpcCalls(original: GetInterceptingCall): GetInterceptingCall {
   return (interceptors, method, options, channel) => {
     const origin = sender();
-    if (!origin) return original(interceptors, method, options, channel);
+    if (!origin || method.path.startsWith(TELEMETRY_PATH)) {
+      return original(interceptors, method, options, channel);
+    }
     return original(interceptors, method, options, {
       createCall: (...args) => new GrpcCall(origin, method).create(channel as Channel, ...args),
     });
@@ -78,7 +85,7 @@ class GrpcCall extends OutgoingRpc {
     // A native deadline would also end a stream that has begun to answer, which ours do not.
     const limitMs =
       headers && !this.method.responseStream ? binding(this.origin)!.deadline - now() : Infinity;
-    const limit = Date.now() + Math.floor(limitMs);
+    const limit = limitMs > LONGEST_NATIVE_MS ? Infinity : Date.now() + Math.floor(limitMs);
     const deadline = limit < Number(ownDeadline) ? limit : ownDeadline;
 
     const call = (this.call = channel.createCall(path, deadline, ...rest));
@@ -138,9 +145,12 @@ class GrpcCall extends OutgoingRpc {
     const progress = grpcProgress(status, grpcStatusOf(status) ?? '');
     if (progress === 'unsent') return this.failedWithoutReply(true);
     if (this.cancelled) return;
-    if (status.code === GrpcCode.OK) this.answered();
-    else if (progress === 'unanswered') this.failedWithoutReply(false);
-    else this.answeredWithError(readResponseSignals(undefined, status.metadata));
+    if (status.code === GrpcCode.OK) return this.answered();
+    const reply = readResponseSignals(undefined, status.metadata);
+    if (progress === 'answered') return this.answeredWithError(reply);
+    // A server that ran out of time leaves the outcome open, but its flag still counts.
+    binding(this.origin)?.observe(reply);
+    this.failedWithoutReply(false);
   }
 }
 

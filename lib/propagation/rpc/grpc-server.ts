@@ -11,6 +11,7 @@ interface ServerCall {
   metadata: GrpcMetadata;
   getDeadline(): Date | number;
   getPeer(): string;
+  emit(event: string, ...args: unknown[]): boolean;
 }
 
 type Callback = (error: unknown, value?: unknown, trailers?: unknown, flags?: number) => void;
@@ -26,8 +27,9 @@ export function watchGrpcServer(server: GrpcServer, runtime: Runtime): void {
   const rejected = new WeakMap<object, GrpcScope>();
   scopeHandlers(server, (args) => {
     const scope = new GrpcScope(runtime, callAmong(args)!);
-    // A @GrpcStreamCall handler answers by itself.
+    // A @GrpcStreamCall handler answers by itself, through its callback or else its stream.
     if (typeof args[1] === 'function') args[1] = scope.flagging(args[1] as Callback);
+    else if (args.length === 1) scope.flagEmittedErrors();
     scope.onRejection = (error) => isObject(error) && rejected.set(error, scope);
     return scope;
   });
@@ -71,6 +73,12 @@ class GrpcScope extends MessageScope {
       const sent = flagged ? this.flaggedTrailers(trailers ?? field(error, 'metadata')) : trailers;
       callback(error, value, sent, flags);
     };
+  }
+
+  flagEmittedErrors(): void {
+    const emit = this.call.emit.bind(this.call);
+    this.call.emit = (event, ...args) =>
+      event === 'error' ? emit(event, this.toReply(args[0])) : emit(event, ...args);
   }
 
   /** A copy with what grpc-js reads of an error, since the user's own may be frozen or shared. */

@@ -14,6 +14,7 @@ interface Packet {
 
 type Client = Parameters<typeof listenForFlags>[0] & {
   connect(): unknown;
+  dispatchEvent(packet: Packet): unknown;
   publish(packet: Packet, callback: (reply: Reply) => void): (() => void) | undefined;
 };
 
@@ -52,7 +53,10 @@ export function watchEmit(emit: Dispatch): Dispatch {
       });
       return connection;
     };
-    return emit.apply(viewOf(this, { connect }), args);
+    // A transport may itself send by HTTP or gRPC, which the scope would cancel.
+    const dispatchEvent = (packet: Packet): unknown =>
+      storage.run(undefined, () => this.dispatchEvent(packet));
+    return emit.apply(viewOf(this, { connect, dispatchEvent }), args);
   };
 }
 

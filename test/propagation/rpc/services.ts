@@ -1,6 +1,6 @@
 import { fileURLToPath } from 'node:url';
 import { Controller, Module, type ModuleMetadata } from '@nestjs/common';
-import { NestFactory } from '@nestjs/core';
+import { APP_INTERCEPTOR, NestFactory } from '@nestjs/core';
 import {
   ClientProxyFactory,
   Ctx,
@@ -42,6 +42,12 @@ export interface Wire {
 
 export const NOTE = { text: 'hello' };
 export const NO_WAITS = { defaults: { backoff: Backoff.immediate() } };
+
+/** With any interceptor, Nest gives a handler's outcome as an Observable. */
+export const INTERCEPTED = {
+  provide: APP_INTERCEPTOR,
+  useValue: { intercept: (_: unknown, next: any) => next.handle() },
+};
 
 export function clientOf<T = ClientProxy>(options: any): T {
   const client = ClientProxyFactory.create(options);
@@ -131,6 +137,9 @@ export async function serve(wire: Wire, handle: Handle, options: ServiceOptions 
       return run(...args);
     }
     @GrpcStreamCall('Work') raw(...args: [unknown]) {
+      return run(...args);
+    }
+    @GrpcStreamCall('Work') rawChat(...args: [unknown]) {
       return run(...args);
     }
   }

@@ -8,6 +8,7 @@ import {
   caller,
   down,
   failureOf,
+  INTERCEPTED,
   never,
   NO_WAITS,
   NOTE,
@@ -80,11 +81,10 @@ export function transportContract(wire: Wire) {
         host.switchToHttp().getResponse().status(500).end();
       }
     }
-    const providers = [{ provide: APP_FILTER, useClass: HttpOnly }];
+    const filter = { provide: APP_FILTER, useClass: HttpOnly };
     const { retry } = await caller();
-    for (const mount of ['interceptor', 'middleware'] as const) {
-      const root = { ...NO_WAITS, propagation: { mount } };
-      const { call, runs } = await retrying({ root, metadata: { providers } });
+    for (const providers of [[filter], [filter, INTERCEPTED]]) {
+      const { call, runs } = await retrying({ metadata: { providers } });
       await failureOf(retry.execute(() => firstValueFrom(call())));
       expect(runs).toHaveLength(1);
     }

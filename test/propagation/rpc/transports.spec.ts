@@ -1,3 +1,4 @@
+import { AsyncResource } from 'node:async_hooks';
 import { once } from 'node:events';
 import { createServer as createHttpServer } from 'node:http';
 import { connect, createServer, type AddressInfo, type Socket } from 'node:net';
@@ -11,7 +12,9 @@ import {
 } from '@grpc/grpc-js';
 import grpcCalls from '@grpc/grpc-js/build/src/client-interceptors.js';
 import { jest } from '@jest/globals';
+import { Logger } from '@nestjs/common';
 import { APP_FILTER, APP_PIPE } from '@nestjs/core';
+import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import {
   BaseRpcExceptionFilter,
   ClientProxy,
@@ -19,9 +22,20 @@ import {
   JsonSocket,
   NestMicroservice,
   RpcException,
+  Server,
 } from '@nestjs/microservices';
 import { RetryContext, type AttemptContext } from 'nestjs-retryable';
-import { concat, firstValueFrom, lastValueFrom, map, NEVER, of, timeout, toArray } from 'rxjs';
+import {
+  concat,
+  defer,
+  firstValueFrom,
+  lastValueFrom,
+  map,
+  NEVER,
+  of,
+  timeout,
+  toArray,
+} from 'rxjs';
 import { closeAfterTest } from '../../support/apps.js';
 import { freePort } from '../../support/free-port.js';
 import { expectChainToHold } from './chain.js';
@@ -33,6 +47,7 @@ import {
   failureOf,
   grpc,
   grpcService,
+  INTERCEPTED,
   never,
   NOTE,
   serve,
@@ -40,6 +55,8 @@ import {
   until,
 } from './services.js';
 import { peerContract, transportContract } from './transport-contract.js';
+
+const ENVOY_RESET = 'upstream connect error or disconnect/reset before headers. reset reason:';
 
 const aborted = (signal: AbortSignal) => once(signal, 'abort');
 
@@ -70,6 +87,35 @@ describe('TCP events', () => {
     const { call } = await serve(tcp, handle, { root: { propagation: { deadline: 20 } } });
     expect(await firstValueFrom(call())).toBe('late');
     await until(() => consumer.runs.length === 1);
+  });
+});
+
+describe('a custom transport', () => {
+  it('has its handlers run though it never subscribes to their results', async () => {
+    class Direct extends Server {
+      listen(listening: () => void) {
+        listening();
+      }
+      close() {}
+      on() {}
+      unwrap = never as never;
+    }
+    const strategy = new Direct();
+    await serve({ ...tcp, options: () => ({ strategy }) }, () => RetryContext.current()?.attempt);
+    expect(await strategy.getHandlerByPattern('run')!(NOTE)).toBe(1);
+  });
+
+  it('dispatches an event outside the context, which could cancel it', async () => {
+    class Direct extends ClientProxy {
+      connect = async () => {};
+      dispatchEvent = async (): Promise<any> => RetryContext.current();
+      publish = never as never;
+      unwrap = never as never;
+      close() {}
+    }
+    const { retry } = await caller();
+    const work = () => lastValueFrom(new Direct().emit('happened', NOTE));
+    expect(await retry.execute(work, { attemptTimeout: '20s' })).toBeUndefined();
   });
 });
 
@@ -183,6 +229,31 @@ describe('gRPC only', () => {
     expect(left[1]).toBeLessThanOrEqual(10_001);
   });
 
+  it.each([2 ** 31, 999_999_999_999_999])(
+    'sets no native deadline of %d ms, which grpc-js cannot hold',
+    async (attemptTimeout) => {
+      const { call } = await serve(grpc, (_, __, call) => ({ text: `${call.getDeadline()}` }));
+      const { retry } = await caller();
+      const reply = await retry.execute(() => firstValueFrom(call()), { attemptTimeout });
+      expect(reply).toEqual({ text: 'Infinity' });
+    },
+  );
+
+  it.each([
+    [`${ENVOY_RESET} connection termination`, 1],
+    [`${ENVOY_RESET} remote reset`, 1],
+    ['upstream request timeout', 1],
+    [`${ENVOY_RESET} remote connection failure`, 3],
+    [`${ENVOY_RESET} remote refused stream reset`, 3],
+    ['no healthy upstream', 3],
+  ])('gives a call that a proxy ends with "%s" %d attempt(s)', async (message, attempts) => {
+    const handle = () => Promise.reject(new RpcException({ code: 14, message }));
+    const { call, runs } = await serve(grpc, handle, { root: false });
+    const { retry } = await caller();
+    await failureOf(retry.execute(() => firstValueFrom(call())));
+    expect(runs).toHaveLength(attempts);
+  });
+
   it("ends a handler's retries at the native deadline of a caller without the library", async () => {
     const service = await serve(grpc, (note) =>
       note.text === 'ping'
@@ -199,11 +270,30 @@ describe('gRPC only', () => {
   it('keeps the deadline of a call that its caller has cancelled', async () => {
     const service = await serve(grpc, () => service.retry.execute(never, { name: 'work' }), {
       root: { propagation: { deadline: 300 } },
+      metadata: { providers: [INTERCEPTED] },
     });
     const subscription = service.call().subscribe({ error: () => {} });
     await until(() => service.runs.length === 1);
     subscription.unsubscribe();
     await until(() => service.metrics.get('work')?.stopped.deadline === 1);
+  });
+
+  it('lets go of a cancelled stream that has a distant deadline and nothing under way', async () => {
+    const intervals = jest.spyOn(globalThis, 'setInterval');
+    closeAfterTest({ close: async () => intervals.mockRestore() });
+    let look: (() => unknown) | undefined;
+    const handle = () =>
+      defer(() => ((look = AsyncResource.bind(() => RetryContext.current())), NEVER));
+    const work = grpcService((await serve(grpc, handle)).port);
+    const metadata = Metadata.fromHttp2Headers({ 'retry-deadline-ms': '999999999999' });
+    const subscription = work.watch(NOTE, metadata).subscribe({ error: () => {} });
+    await until(() => look);
+    subscription.unsubscribe();
+    const patience = () => intervals.mock.calls.find(([, ms]) => ms === 60_000)?.[0];
+    await until(patience);
+    expect(look!()).toBeDefined();
+    (patience() as () => void)();
+    expect(look!()).toBeUndefined();
   });
 
   it.each([[[]], [[{ provide: APP_FILTER, useClass: GrpcExceptionFilter }]]])(
@@ -241,6 +331,14 @@ describe('gRPC only', () => {
     const { retry, metrics } = await caller();
     await failureOf(retry.execute(() => firstValueFrom(call()).catch(down), { name: 'call' }));
     expect(metrics.get('call')).toMatchObject({ attempts: 1, stopped: { [reason]: 1 } });
+  });
+
+  it('heeds the flag on DEADLINE_EXCEEDED, also when the error is replaced', async () => {
+    const service = await serve(grpc, () => service.retry.execute(never, { attemptTimeout: 5 }));
+    const { retry } = await caller();
+    const work = () => firstValueFrom(service.call()).catch(down);
+    await failureOf(retry.execute(work, { idempotent: true }));
+    expect(service.runs).toHaveLength(1);
   });
 
   it("keeps the user's metadata, interceptors and trailers, and changes none of them", async () => {
@@ -328,33 +426,52 @@ describe('gRPC only', () => {
     expect(runs[0].remainingMs).toBeLessThanOrEqual(19_900);
   });
 
-  it.each(['watch', 'collect', 'chat', 'raw'])('carries the flag up from %s', async (method) => {
-    const service = await serve(grpc, (_, callback) => {
-      const work = service.retry.execute(down);
-      return method === 'raw' ? work.catch(callback) : work;
-    });
-    const work = grpcService(service.port);
-    const { retry, metrics } = await caller();
-    const run = () => lastValueFrom(work[method](method === 'watch' ? NOTE : of(NOTE)));
-    await failureOf(retry.execute(run, { name: 'call' }));
-    expect(metrics.get('call')).toMatchObject({ attempts: 1, stopped: { retryNotAllowed: 1 } });
-  });
+  it.each(['watch', 'collect', 'chat', 'raw', 'rawChat'])(
+    'carries the flag up from %s',
+    async (method) => {
+      const service = await serve(grpc, (stream, callback) => {
+        const work = service.retry.execute(down);
+        if (method === 'rawChat') return work.catch((error) => stream.emit('error', error));
+        return method === 'raw' ? work.catch(callback) : work;
+      });
+      const work = grpcService(service.port);
+      const { retry, metrics } = await caller();
+      const run = () => lastValueFrom(work[method](method === 'watch' ? NOTE : of(NOTE)));
+      await failureOf(retry.execute(run, { name: 'call' }));
+      expect(metrics.get('call')).toMatchObject({ attempts: 1, stopped: { retryNotAllowed: 1 } });
+    },
+  );
 
-  it('watches a client that was made with grpc-js alone', async () => {
-    const { port, runs } = await serve(grpc, () => NOTE);
+  /** Sends an empty message with grpc-js alone, and gives the error or null. */
+  function plainClient(port: number) {
     const same = (bytes: Buffer) => bytes;
     const Client = makeGenericClientConstructor({}, 'Work');
     const client = new Client(`ipv4:127.0.0.1:${port}`, credentials.createInsecure(), {
       'grpc.enable_http_proxy': 0,
     });
     closeAfterTest({ close: async () => client.close() });
+    return (path: string) =>
+      new Promise((resolve) => client.makeUnaryRequest(path, same, same, Buffer.alloc(0), resolve));
+  }
+
+  it('watches a client that was made with grpc-js alone', async () => {
+    const { port, runs } = await serve(grpc, () => NOTE);
+    const send = plainClient(port);
     const { retry } = await caller();
-    const run = () =>
-      new Promise((resolve) =>
-        client.makeUnaryRequest('/test.Work/Run', same, same, Buffer.alloc(0), resolve),
-      );
-    expect(await retry.execute(run, { retryAt: 'here' })).toBeNull();
+    expect(await retry.execute(() => send('/test.Work/Run'), { retryAt: 'here' })).toBeNull();
     expect(runs[0].retryAllowed).toBe(false);
+  });
+
+  it.each([
+    ['/test.Work/Run', 1],
+    ['/opentelemetry.proto.collector.trace.v1.TraceService/Export', 3],
+  ])('gives a call that has an RPC to %s under way %d attempt(s)', async (path, attempts) => {
+    const send = plainClient((await serve(grpc, () => NOTE)).port);
+    const { retry, metrics } = await caller();
+    const sent: Promise<unknown>[] = [];
+    await failureOf(retry.execute(() => (sent.push(send(path)), down()), { name: 'call' }));
+    await Promise.all(sent);
+    expect(metrics.get('call')?.attempts).toBe(attempts);
   });
 
   it('does not let a client behind a proxy switch off retries', async () => {
@@ -405,6 +522,7 @@ describe('patches', () => {
     ...clientSide(),
     Reflect.get(NestMicroservice.prototype, 'registerListeners'),
     Reflect.get(BaseRpcExceptionFilter.prototype, 'catch'),
+    Reflect.get(InterceptorsContextCreator.prototype, 'create'),
   ];
   const originals = all();
 
@@ -414,6 +532,18 @@ describe('patches', () => {
     expect(all().filter((member) => originals.includes(member))).toEqual([]);
     await second.app.close();
     expect(all()).toEqual(originals);
+  });
+
+  it('are reported where grpc-js has no place for them', async () => {
+    const warn = jest.spyOn(Logger.prototype, 'warn').mockImplementation(() => {});
+    closeAfterTest({ close: async () => warn.mockRestore() });
+    await (await caller()).app.close();
+    expect(warn).not.toHaveBeenCalled();
+
+    const { getInterceptingCall } = grpcCalls;
+    Object.assign(grpcCalls, { getInterceptingCall: undefined });
+    await caller().finally(() => Object.assign(grpcCalls, { getInterceptingCall }));
+    expect(warn.mock.calls).toEqual([[expect.stringContaining('@grpc/grpc-js')]]);
   });
 
   it('leave clients alone under instrument: false', async () => {
