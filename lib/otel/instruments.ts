@@ -1,4 +1,4 @@
-import type { Histogram, MeterProvider, Observable } from '@opentelemetry/api';
+import type { Attributes, Histogram, MeterProvider, Observable } from '@opentelemetry/api';
 import { shared } from '../engine/shared.js';
 import { DURATION_BOUNDS } from '../metrics/durations.js';
 import type { Binding } from '../nest/binding.js';
@@ -21,6 +21,8 @@ export class Instruments {
   readonly waits: Histogram;
   private readonly readings = new Readings();
   private readonly closed = new Set<Binding>();
+  /** The gauges' series that were above zero when last read. */
+  private readonly raised: [Observable, Attributes][] = [];
 
   static of(provider: MeterProvider): Instruments {
     const byProvider = shared('otel', () => new WeakMap<MeterProvider, Instruments>());
@@ -45,11 +47,15 @@ export class Instruments {
     meter.addBatchObservableCallback(
       (result) => {
         const reading = this.readings.take();
-        this.forgetClosed();
+        this.retireClosed();
+        // The SDK repeats the last value of a series that has gone, such as a released circuit's.
+        // For one that is still there, the later observation wins.
+        for (const [gauge, labels] of this.raised.splice(0)) result.observe(gauge, 0, labels);
         for (const [observable, family] of observables) {
           for (const { value, labels } of family.points(reading)) {
             // The SDK keeps 2,000 series an instrument, which idle methods must not use up.
             if (value > 0 || family.type === 'gauge') result.observe(observable, value, labels);
+            if (value > 0 && family.type === 'gauge') this.raised.push([observable, labels]);
           }
         }
       },
@@ -58,7 +64,7 @@ export class Instruments {
   }
 
   add(app: Binding): void {
-    this.forgetClosed();
+    this.retireClosed();
     this.readings.apps.add(app);
   }
 
@@ -67,8 +73,8 @@ export class Instruments {
     this.closed.add(app);
   }
 
-  private forgetClosed(): void {
-    for (const app of this.closed) this.readings.apps.delete(app);
+  private retireClosed(): void {
+    for (const app of this.closed) this.readings.retire(app);
     this.closed.clear();
   }
 }

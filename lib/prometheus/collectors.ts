@@ -68,7 +68,11 @@ export function collect(app: Binding, registry: PrometheusRegistry): () => void 
   for (const each of DEFINITIONS) registry.registerMetric(new Collector(each, read) as never);
   apps.add(app);
   return () => {
-    if (apps.delete(app) && apps.size === 0) remove();
+    if (!apps.has(app)) return;
+    readings.retire(app);
+    if (apps.size > 0) return;
+    remove();
+    byRegistry.delete(registry);
   };
 }
 

@@ -2,6 +2,7 @@ import type { MethodMetrics } from '../metrics/counters.js';
 import { publicName } from '../metrics/public-name.js';
 import type { Binding } from '../nest/binding.js';
 import type { DependencyState } from '../protection/dependency.js';
+import { addCounts } from './add-counts.js';
 
 /** Each label that was ever exported costs a backend memory, so these are never handed on. */
 const MOST_RUN_TIME_DEPENDENCIES = 100;
@@ -17,9 +18,22 @@ export interface Reading {
 export class Readings {
   readonly apps = new Set<Binding>();
   private readonly runTimeLabels = new Set<string>();
+  /** The counts of apps that have left. A sum that fell would be read as a restart, and counted again. */
+  private readonly retired = new Map<string, MethodMetrics>();
+
+  retire(app: Binding): void {
+    if (!this.apps.delete(app)) return;
+    for (const [name, counts] of Object.entries(app.runtime.counters.readAll())) {
+      const label = publicName(name);
+      const sum = this.retired.get(label);
+      if (sum) addCounts(sum, counts);
+      else this.retired.set(label, { ...counts, inFlight: 0 });
+    }
+  }
 
   take(): Reading {
     const reading: Reading = { methods: new Map(), dependencies: new Map() };
+    for (const [label, counts] of this.retired) add(reading.methods, label, counts);
     for (const { runtime, plans } of this.apps) {
       const methods = runtime.counters.readAll();
       for (const name in methods) add(reading.methods, publicName(name), methods[name]);

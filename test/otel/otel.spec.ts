@@ -125,7 +125,29 @@ it('reads a closed app once more, and then no longer', async () => {
   await app.close();
   expect(await reader.read()).toMatchObject({ 'attempts execute': 1 });
   await retry.execute(() => 'ok');
-  expect((await reader.read())['attempts execute']).not.toBe(2);
+  expect(await reader.read()).toMatchObject({ 'attempts execute': 1 });
+});
+
+it('keeps the counts of a closed app in the sums of the next', async () => {
+  const { app, retry, reader, meterProvider } = await start();
+  for (let i = 0; i < 3; i++) await retry.execute(() => 'ok');
+  await app.close();
+  const next = await boot({ imports: [RetryOtelModule.forRoot({ meterProvider })] });
+  await next.retry.execute(() => 'ok');
+  expect(await reader.read()).toMatchObject({ 'attempts execute': 4 });
+});
+
+it('shows no circuit as forced open once it is released', async () => {
+  const { retry, reader } = await start();
+  await retry.execute(() => 'ok');
+  retry.forceOpen('execute');
+  for (let i = 0; i < 2; i++) {
+    expect(await reader.read()).toMatchObject({ 'circuit.state execute,forcedOpen': 1 });
+  }
+  retry.release('execute');
+  for (let i = 0; i < 2; i++) {
+    expect((await reader.read())['circuit.state execute,forcedOpen'] ?? 0).toBe(0);
+  }
 });
 
 it('uses the global provider by default, and adds up the apps that share it', async () => {

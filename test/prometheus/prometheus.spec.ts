@@ -120,9 +120,25 @@ it("adds up apps that share a registry, and leaves only the user's metrics when 
   for (const { catalog } of [first, second]) await catalog.price(() => 'ok');
   expect(await first.scrape()).toContain('attempts_total{method="Catalog.price"} 2');
   await first.app.close();
-  expect(await first.scrape()).toContain('attempts_total{method="Catalog.price"} 1');
   await second.app.close();
   expect(registry.getMetricsAsArray()).toEqual([own]);
+  const { scrape } = await start(registry);
+  expect(await scrape()).toContain('attempts_total{method="Catalog.price"} 0');
+});
+
+it('lowers no counter when one of the apps that share a registry closes', async () => {
+  const registry = new Registry();
+  const apps = [await start(registry), await start(registry), await start(registry)];
+  for (const { catalog } of apps) {
+    await settle(catalog.price(failing(new Error())));
+    await settle(catalog.price(broken()));
+  }
+  const counters = async () =>
+    (await apps[2].scrape()).filter((line) => /^(\w+_total|call_duration)/.test(line)).sort();
+  const before = await counters();
+  expect(before).toContain('attempts_total{method="Catalog.price"} 15');
+  for (const { app } of apps.slice(0, 2)) await app.close();
+  expect(await counters()).toEqual(before);
 });
 
 it('works with OpenMetrics, default labels, resetMetrics and cluster aggregation', async () => {
