@@ -23,10 +23,13 @@ groups:
           summary: 'The retry budget of {{ $labels.dependency }} is spent'
 
       - alert: CircuitOpen
-        # An open circuit is half-open for each probe, so one scrape says too little.
+        # Most scrapes can find a failing circuit half-open, but so do all scrapes of an idle one.
         expr: |
           max by (job, dependency) (
-            max_over_time(nestjs_retryable_circuit_state{state=~"open|forcedOpen"}[1m])
+            max_over_time(nestjs_retryable_circuit_state{state!="closed"}[1m])
+          ) > 0
+          and max by (job, dependency) (
+            max_over_time(nestjs_retryable_circuit_state{state=~"open|forcedOpen"}[5m])
           ) > 0
         for: 2m
         labels:

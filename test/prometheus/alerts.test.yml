@@ -59,3 +59,21 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, dependency: down }
             exp_annotations: { summary: The circuit of down is open }
+
+  - name: a circuit fires though most scrapes find it half-open, but not when it is merely idle
+    interval: 1m
+    input_series:
+      - series: 'nestjs_retryable_circuit_state{dependency="down",state="open"}'
+        values: 0 0 0 0 1 0 0 0 1
+      - series: 'nestjs_retryable_circuit_state{dependency="down",state="halfOpen"}'
+        values: 0 0 0 0 0 1 1 1 0
+      - series: 'nestjs_retryable_circuit_state{dependency="idle",state="open"}'
+        values: 1 0 0 0 0 0 0 0 0
+      - series: 'nestjs_retryable_circuit_state{dependency="idle",state="halfOpen"}'
+        values: 0 1 1 1 1 1 1 1 1
+    alert_rule_test:
+      - eval_time: 7m
+        alertname: CircuitOpen
+        exp_alerts:
+          - exp_labels: { severity: critical, dependency: down }
+            exp_annotations: { summary: The circuit of down is open }
