@@ -15,11 +15,10 @@ export function worstCase(policy: Policy): WorstCase {
   const strategies = [...(policy.retryOn ?? []), {}].map((rule) => ({ ...policy, ...rule }));
   const attempts = Math.max(...strategies.map(({ maxAttempts }) => maxAttempts));
   const retries = attempts - 1;
-  const backoffMs = Math.max(
-    ...strategies.map(({ backoff }) =>
-      retries === 0 ? 0 : (longestTotal(backoff, 1, retries) ?? Infinity),
-    ),
-  );
+  // Each failure can match another rule, so each wait can be that of the slowest backoff.
+  const longest = (attempt: number): number =>
+    Math.max(...strategies.map(({ backoff }) => backoff.longest(attempt) ?? Infinity));
+  const backoffMs = retries && longestTotal({ ...policy.backoff, longest }, 1, retries)!;
   // A retry can wait for the budget as long as all the backoffs that are left, and then overtime.
   const overtimeMs = policy.budget === false ? 0 : LONGEST_OVERTIME_MS;
   const waitsMs = retries && retries * (Math.max(backoffMs, policy.maxRetryAfter) + overtimeMs);

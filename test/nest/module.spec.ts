@@ -91,6 +91,8 @@ describe('precedence', () => {
   it.each([
     [{}, [3, 600, Infinity]],
     [{ totalTimeout: '5s' }, [3, 600, 5000]],
+    // Errors of both kinds in one call: the rule's first wait, then the policy's second.
+    [{ retryOn: [503, { when: 429, backoff: 300 }] }, [3, 700, Infinity]],
     [{ attemptTimeout: '1s' }, [3, 600, 133_000]],
     [{ attemptTimeout: '1s', maxAttempts: 1, backoff: () => 1 }, [1, 0, 1000]],
     [
