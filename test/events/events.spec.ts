@@ -111,6 +111,6 @@ it.each([
 ])('shows the name %s', async (name, shown) => {
   const { retry, metrics } = await boot();
   const events = onStream(metrics);
-  await settle(retry.execute(broken(), { name, maxAttempts: 1 }));
-  expect(events).toMatchObject([{ method: shown }]);
+  await settle(retry.execute(broken(), { name, maxAttempts: 2 }));
+  expect(events).toMatchObject([{ method: shown }, { method: shown }]);
 });
