@@ -9,7 +9,7 @@ import {
 import { Setting } from '../settings/setting.js';
 
 export interface RetryTestingOptions {
-  /** With `false`, every call gets one attempt. Default: `true`. */
+  /** With `false`, every call gets one attempt. `@Deferred` jobs keep theirs. Default: `true`. */
   retries?: Switch;
   /** A call that wants more attempts than this is ended with an error. Default: 1000. */
   attemptLimit?: Numeric;
