@@ -1,4 +1,5 @@
 import { DEFAULT_BUDGET } from '../protection/options.js';
+import type { RetryOptions } from './options.js';
 import type { Layer } from './policy-book.js';
 import type { Policy } from './policy.js';
 import { worstCase, type WorstCase } from './worst-case.js';
@@ -12,7 +13,7 @@ export interface OptionDescription {
 
 export interface MethodDescription {
   method: string;
-  options: Record<keyof Policy, OptionDescription>;
+  options: Record<keyof RetryOptions, OptionDescription>;
   worstCase: WorstCase;
 }
 
