@@ -32,7 +32,7 @@ function providersOf(name: string) {
   ];
 }
 
-test("each kind of provider runs under its own module's policies", async (t) => {
+void test("each kind of provider runs under its own module's policies", async (t) => {
   const root = RetryModule.forRoot({ defaults: { maxAttempts: 4, backoff: 1 } });
   const imports = [root, feature('billing', 2), feature('search', 5)];
   const { app } = await serve(t, { imports, providers: providersOf('root') });
@@ -50,7 +50,7 @@ test("each kind of provider runs under its own module's policies", async (t) => 
 for (const global of [false, true]) {
   for (const first of [false, true]) {
     const where = `${global ? 'a global' : 'an ordinary'} module ${first ? 'before' : 'after'} forRoot`;
-    test(
+    void test(
       `close() ends a waiting call that a hook awaits, in ${where}`,
       { timeout: 20_000 },
       async () => {

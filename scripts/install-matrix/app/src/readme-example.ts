@@ -10,7 +10,7 @@ import {
 import { AppModule, Catalog } from './readme.js';
 import { serve } from './serve.js';
 
-test("the README's first example retries a 503, and not a 404", async (t) => {
+void test("the README's first example retries a 503, and not a 404", async (t) => {
   const asked: string[] = [];
   @Controller('prices')
   class Prices {

@@ -9,7 +9,7 @@ import {
 } from 'nestjs-retryable/idempotency';
 import { serve } from './serve.js';
 
-test('a timeout is 504, and a refusal 503', async (t) => {
+void test('a timeout is 504, and a refusal 503', async (t) => {
   @Controller()
   class Slow {
     @Get()
@@ -28,7 +28,7 @@ test('a timeout is 504, and a refusal 503', async (t) => {
   assert.deepEqual(await answer(), [503, 'true']);
 });
 
-test('an @Idempotent route runs once for each key', async (t) => {
+void test('an @Idempotent route runs once for each key', async (t) => {
   let orders = 0;
   @Controller()
   class Orders {

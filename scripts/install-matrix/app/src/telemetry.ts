@@ -23,7 +23,7 @@ class Health {
   }
 }
 
-test('a scrape and a health route follow the calls, without BullMQ', async (t) => {
+void test('a scrape and a health route follow the calls, without BullMQ', async (t) => {
   const { app, url } = await serve(t, {
     imports: [
       RetryModule.forRoot(),

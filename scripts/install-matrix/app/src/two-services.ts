@@ -39,14 +39,14 @@ async function start(t: TestContext, failures: number) {
   return { shop: app.get(Shop), counts, deadlines };
 }
 
-test('the inner service retries, under the deadline of the outer', async (t) => {
+void test('the inner service retries, under the deadline of the outer', async (t) => {
   const { shop, counts, deadlines } = await start(t, 2);
   assert.deepEqual(await shop.level(), { level: 7 });
   assert.deepEqual(counts(), { shop: 1, stock: 3, queries: 3 });
   assert.ok(deadlines.every((ms) => ms > 0 && ms < 60_000));
 });
 
-test('an outage costs three queries, not nine', async (t) => {
+void test('an outage costs three queries, not nine', async (t) => {
   const { shop, counts } = await start(t, Infinity);
   await assert.rejects(shop.level(), /No level/);
   assert.deepEqual(counts(), { shop: 1, stock: 3, queries: 3 });
