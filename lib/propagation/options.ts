@@ -37,7 +37,7 @@ export interface PropagationOptions {
   mount?: 'interceptor' | 'middleware';
 }
 
-export interface Margin {
+interface Margin {
   readonly share: number;
   readonly mostMs: number;
 }

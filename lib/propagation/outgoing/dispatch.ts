@@ -3,9 +3,10 @@ import { field } from '../../classify/field.js';
 import type { Abortion, Scope } from '../../engine/scope.js';
 import { settingsOf } from '../options.js';
 import { sendsTo } from '../trust.js';
-import { Exchange, refusalIn, sendingScope } from './exchange.js';
+import { headersFor, sendingScope } from '../sender.js';
+import { Exchange, refusalIn } from './exchange.js';
 import { headerReader } from './header-reader.js';
-import { headersFor, isProxied, withOwnHeaders } from './own-headers.js';
+import { isProxied, withOwnHeaders } from './own-headers.js';
 import { harmlessly } from './patch.js';
 import { isTelemetry } from './telemetry.js';
 import { UnseenFetch } from './unseen-fetch.js';
@@ -124,7 +125,7 @@ abstract class Hop extends Exchange {
     if (maxRedirections === 0)
       return withOwnHeaders(
         headers,
-        headersFor(this.scope, () => target),
+        headersFor(this.scope, () => [target]),
       );
     // A dispatcher that may follow redirects by itself would take the headers anywhere. Its
     // requests get none, and keep those that were set by hand for a host that may have them.

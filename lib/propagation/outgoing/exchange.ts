@@ -2,19 +2,12 @@ import { isWrite } from '../../classify/exchange.js';
 import { textField } from '../../classify/field.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
 import { duplicateOf } from '../../engine/late-writes.js';
-import { binding, Dependent, storage, type Abortion, type Scope } from '../../engine/scope.js';
+import { binding, Dependent, type Abortion, type Scope } from '../../engine/scope.js';
 import { beginWrite, type Write } from '../../engine/writes.js';
 import { DeadlineExceededError } from '../../errors/errors.js';
 import { now } from '../../time/clock.js';
-import { settingsOf } from '../options.js';
 import type { HeaderReader } from './header-reader.js';
 import { harmlessly } from './patch.js';
-
-/** The scope that a request made now belongs to, even one that has ended: its writes still count. */
-export function sendingScope(): Scope | undefined {
-  const scope = storage.getStore();
-  return scope && settingsOf(scope.runtime).instrument ? scope : undefined;
-}
 
 /** Why no request may start in a scope, if none may. */
 export function refusalIn(sender: Scope): Abortion | undefined {

@@ -1,9 +1,9 @@
 import { field } from '../../classify/field.js';
 import { binding, type Scope } from '../../engine/scope.js';
+import { headersFor, sendingScope } from '../sender.js';
 import { dispatched, tap, type Dispatcher } from './dispatch.js';
-import { refusalIn, sendingScope } from './exchange.js';
+import { refusalIn } from './exchange.js';
 import type { GlobalDispatchers } from './global-dispatchers.js';
-import { headersFor } from './own-headers.js';
 import { harmlessly, Patch } from './patch.js';
 import { UnseenFetch } from './unseen-fetch.js';
 
@@ -37,7 +37,7 @@ function prepare(given: Arguments, mockedIn: Scope | undefined): Arguments {
   const [input] = given;
   let [, init] = given;
   if (init?.dispatcher) init = extend(init, { dispatcher: tap(init.dispatcher, () => true) });
-  const own = mockedIn && headersFor(mockedIn, () => urlOf(given));
+  const own = mockedIn && headersFor(mockedIn, () => [urlOf(given)]);
   if (own) {
     const headers = new Headers(memberOf(given, 'headers'));
     for (const [name, value] of Object.entries(own)) headers.set(name, value);

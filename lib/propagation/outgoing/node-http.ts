@@ -4,9 +4,10 @@ import { TLSSocket } from 'node:tls';
 import { textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../engine/scope.js';
-import { Exchange, refusalIn, sendingScope } from './exchange.js';
+import { headersFor, sendingScope } from '../sender.js';
+import { Exchange, refusalIn } from './exchange.js';
 import { headerReader, type HeaderReader } from './header-reader.js';
-import { headersFor, isProxied, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
+import { isProxied, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
 import { harmlessly, overhear, Patch } from './patch.js';
 import { isTelemetry } from './telemetry.js';
 
@@ -98,7 +99,7 @@ class NodeExchange extends Exchange {
   stamp(headers: unknown): unknown {
     const { request } = this;
     if (request.destroyed) return headers;
-    const own = headersFor(this.scope, () => this.target());
+    const own = headersFor(this.scope, () => [this.target()]);
     const listed = headers === null || Array.isArray(headers);
     this.describe(request.method, listed ? headerReader(headers) : readerOf(request));
     const duplicate = this.duplicate(() => this.target() + request.path);

@@ -1,24 +1,11 @@
 import { FLAG_HEADER } from '../../classify/headers.js';
-import { binding, type Scope } from '../../engine/scope.js';
-import { settingsOf } from '../options.js';
-import { DEADLINE_HEADER, outgoingHeaders } from '../request-headers.js';
-import { sendsTo } from '../trust.js';
+import { DEADLINE_HEADER } from '../request-headers.js';
 
 // A request carries what its scope says and nothing else. Copies of our headers that it already has
 // were forwarded from an incoming request, or left by a redirect: stale, or a stranger's.
 
 export const OWN_HEADERS = [FLAG_HEADER, DEADLINE_HEADER];
 const OWN_LENGTHS = new Set(OWN_HEADERS.map((name) => name.length));
-
-/** Our headers for a request to `target`, or undefined if it gets none. */
-export function headersFor(
-  sender: Scope,
-  target: () => string,
-): Record<string, string> | undefined {
-  const scope = binding(sender);
-  if (!scope || (!scope.sendsFlag && scope.deadline === Infinity)) return undefined;
-  return sendsTo(settingsOf(scope.runtime), target()) ? outgoingHeaders(scope) : undefined;
-}
 
 /** A request to a forward proxy has the real URL for its path. */
 export function isProxied(path: string): boolean {

@@ -5,8 +5,9 @@ import { grpcProgress, grpcStatusOf } from '../../classify/rpc.js';
 import { binding, storage, type Abortion, type Scope } from '../../engine/scope.js';
 import { now } from '../../time/clock.js';
 import { harmlessly } from '../outgoing/patch.js';
+import { sendingScope } from '../sender.js';
 import { GrpcCode, type GrpcMetadata } from './grpc-protocol.js';
-import { OutgoingRpc, sender } from './outgoing-rpc.js';
+import { OutgoingRpc } from './outgoing-rpc.js';
 
 // Every client of grpc-js, Nest's among them, makes its calls through one function. We come in below
 // the user's interceptors, and so see the metadata and the deadline that are really sent.
@@ -58,7 +59,7 @@ const TELEMETRY_PATH = '/opentelemetry.proto.collector.';
 
 export function watchGrpcCalls(original: GetInterceptingCall): GetInterceptingCall {
   return (interceptors, method, options, channel) => {
-    const origin = sender();
+    const origin = sendingScope();
     if (!origin || method.path.startsWith(TELEMETRY_PATH)) {
       return original(interceptors, method, options, channel);
     }

@@ -3,7 +3,8 @@ import { Observable, throwError, type Subscriber, type Subscription } from 'rxjs
 import { neverConnected } from '../../classify/unsent.js';
 import { binding, storage, type Abortion, type Scope } from '../../engine/scope.js';
 import { beginWrite, NO_REPLY } from '../../engine/writes.js';
-import { OutgoingRpc, sender } from './outgoing-rpc.js';
+import { sendingScope } from '../sender.js';
+import { OutgoingRpc } from './outgoing-rpc.js';
 import { isFlagged, listenForFlags, type Reply } from './reply-flag.js';
 
 // The `send` and `emit` of ClientProxy, which every transport but gRPC inherits.
@@ -26,7 +27,7 @@ export type PeersOf = (client: object) => string[];
 export function watchSend(send: Dispatch, peersOf: PeersOf): Dispatch {
   return function (...args) {
     return new Observable((subscriber) => {
-      const origin = sender();
+      const origin = sendingScope();
       if (!origin) return send.apply(this, args).subscribe(subscriber);
       return new Request(origin, this, subscriber, peersOf).start(send, args);
     });
@@ -36,7 +37,7 @@ export function watchSend(send: Dispatch, peersOf: PeersOf): Dispatch {
 /** An event is never answered, so it stays a write. Its consumer inherits nothing. */
 export function watchEmit(emit: Dispatch): Dispatch {
   return function (...args) {
-    const origin = sender();
+    const origin = sendingScope();
     if (!origin) return emit.apply(this, args);
     const scope = binding(origin);
     // An attempt that was given up must not write beside its successor. A request that is merely

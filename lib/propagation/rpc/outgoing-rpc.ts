@@ -1,16 +1,8 @@
 import type { ResponseSignals } from '../../classify/response-signals.js';
-import { binding, Dependent, storage, type Abortion, type Scope } from '../../engine/scope.js';
+import { binding, Dependent, type Abortion, type Scope } from '../../engine/scope.js';
 import { beginWrite, NO_REPLY, type Write } from '../../engine/writes.js';
-import { settingsOf } from '../options.js';
 import { harmlessly } from '../outgoing/patch.js';
-import { outgoingHeaders } from '../request-headers.js';
-import { sendsTo } from '../trust.js';
-
-/** The scope on whose behalf the running code sends, unless its app leaves clients alone. */
-export function sender(): Scope | undefined {
-  const scope = storage.getStore();
-  return scope && settingsOf(scope.runtime).instrument ? scope : undefined;
-}
+import { headersFor } from '../sender.js';
 
 /** An RPC does not say whether it writes, so it counts as a write for as long as it has no answer. */
 export abstract class OutgoingRpc extends Dependent {
@@ -33,13 +25,8 @@ export abstract class OutgoingRpc extends Dependent {
     this.host?.detach(this);
   }
 
-  /** The flag and the deadline, if there are any and all of the hosts may have them. */
   protected headersFor(hosts: () => string[]): Record<string, string> | undefined {
-    const scope = binding(this.origin);
-    if (!scope || (!scope.sendsFlag && scope.deadline === Infinity)) return undefined;
-    const settings = settingsOf(scope.runtime);
-    const trusted = harmlessly(hosts)?.every((host) => sendsTo(settings, host));
-    return trusted ? outgoingHeaders(scope) : undefined;
+    return headersFor(this.origin, () => harmlessly(hosts));
   }
 
   protected sent(idempotencyKey?: string): void {

@@ -1,0 +1,25 @@
+import { binding, storage, type Scope } from '../engine/scope.js';
+import { settingsOf } from './options.js';
+import { outgoingHeaders } from './request-headers.js';
+import { sendsTo } from './trust.js';
+
+/**
+ * The scope that a request made now belongs to, even one that has ended: its writes still count.
+ * Undefined if its app leaves clients alone.
+ */
+export function sendingScope(): Scope | undefined {
+  const scope = storage.getStore();
+  return scope && settingsOf(scope.runtime).instrument ? scope : undefined;
+}
+
+/** The flag and the deadline, if there are any and all of the request's targets may have them. */
+export function headersFor(
+  sender: Scope,
+  targets: () => string[] | undefined,
+): Record<string, string> | undefined {
+  const scope = binding(sender);
+  if (!scope || (!scope.sendsFlag && scope.deadline === Infinity)) return undefined;
+  const settings = settingsOf(scope.runtime);
+  const trusted = targets()?.every((target) => sendsTo(settings, target));
+  return trusted ? outgoingHeaders(scope) : undefined;
+}
