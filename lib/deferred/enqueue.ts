@@ -29,6 +29,5 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
 
 function wasRepeated(scope: Scope | undefined): boolean {
   if (!scope) return false;
-  const { attempts = 1, requeued } = scope.ledger as { attempts?: number; requeued?: boolean };
-  return requeued === true || attempts > scope.number || wasRepeated(scope.parent);
+  return scope.ledger.hasMovedPast?.(scope.number) || wasRepeated(scope.parent);
 }

@@ -172,6 +172,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     }
   }
 
+  hasMovedPast(attempt: number): boolean {
+    return this.attempts > attempt;
+  }
+
   admissionsAbove(): Admission[] {
     const admissions: Admission[] = [];
     // Past `detached` too: such a call may still be awaited by an attempt that holds a slot.

@@ -107,7 +107,7 @@ function maxAttemptsFor(call: CallState, failure: Failure): number {
 }
 
 /** Whether the call waits out flags from beneath, refusals, the budget and any `Retry-After`. */
-export function isPatient(call: CallState, failure: Failure): boolean {
+function isPatient(call: CallState, failure: Failure): boolean {
   return call.durable || maxAttemptsFor(call, failure) === Infinity;
 }
 

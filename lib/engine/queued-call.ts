@@ -47,7 +47,7 @@ export function runQueuedAttempt(
 
 class QueuedCall extends PromiseCall {
   /** The next attempt belongs to another call, so `attempts` will not show it. */
-  requeued = false;
+  private requeued = false;
   private result: QueuedOutcome = { type: 'done' };
   private waitedMs: number | undefined = undefined;
 
@@ -61,6 +61,10 @@ class QueuedCall extends PromiseCall {
 
   protected override get previousWait(): number | undefined {
     return this.waitedMs;
+  }
+
+  override hasMovedPast(attempt: number): boolean {
+    return this.requeued || super.hasMovedPast(attempt);
   }
 
   resume(progress: QueuedProgress): Promise<QueuedOutcome> {

@@ -42,6 +42,8 @@ export interface Ledger {
   readonly ignoresFlags?: boolean;
   readonly finished: boolean;
   unsafeWrites: number;
+  /** Whether a later attempt has begun, or has been queued. Absent if the work runs once. */
+  hasMovedPast?(attempt: number): boolean;
 }
 
 /** What a scope has learnt from beneath. */
