@@ -1,6 +1,6 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { destroyFirst } from '../nest/shutdown.module.js';
+import { destroyFirst, setDistance } from '../nest/shutdown.module.js';
 import { DEFERRED_QUEUE, type DeferredQueue } from './deferred-queue.js';
 
 // Jobs use the app's providers, so the worker starts after all of them and stops before any. That
@@ -13,9 +13,7 @@ export class WorkerStartModule implements OnApplicationBootstrap {
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
     // Nest starts the modules farthest from the root first.
-    for (const module of modules.values()) {
-      if (module.metatype === WorkerStartModule) module.distance = -1;
-    }
+    setDistance(modules, WorkerStartModule, -1);
   }
 
   onApplicationBootstrap(): void {

@@ -12,8 +12,12 @@ const FIRST_DESTROYED = 'IntrinsicException' in nest ? -1 : Number.MAX_VALUE;
 
 /** Nest has no hook before `onModuleDestroy`, but it destroys modules in order of their distance. */
 export function destroyFirst(modules: ModulesContainer, type: object): void {
+  setDistance(modules, type, FIRST_DESTROYED);
+}
+
+export function setDistance(modules: ModulesContainer, type: object, distance: number): void {
   for (const module of modules.values()) {
-    if (module.metatype === type) module.distance = FIRST_DESTROYED;
+    if (module.metatype === type) module.distance = distance;
   }
 }
 
