@@ -5,11 +5,12 @@
 import { fork } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
-import { mkdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { NestFactory } from '@nestjs/core';
 import { createPostgresBackend, Queue, Worker } from 'bullmq';
 import { Deferred, DeferredRetryModule } from '../dist/esm/deferred/index.js';
 import { decorated, library } from './calls/app.js';
+import { median } from './report.js';
+import { loadLaunchers } from './servers.js';
 
 const JOBS = { redis: 5000, postgres: 1000 };
 const CONCURRENCY = 10;
@@ -17,23 +18,6 @@ const ROUNDS = 7;
 const TARGET = 0.8;
 
 const order = (n) => ({ orderId: `order-${n}`, cents: 1999, currency: 'EUR' });
-
-/** The tests' own launchers, which start throwaway servers on loopback. */
-async function launchers() {
-  const { default: ts } = await import('typescript');
-  const directory = new URL('../node_modules/.cache/bench-servers/', import.meta.url);
-  mkdirSync(directory, { recursive: true });
-  writeFileSync(new URL('package.json', directory), '{ "type": "module" }');
-  for (const name of ['free-port', 'server-process', 'redis-server', 'postgres-server']) {
-    const source = readFileSync(new URL(`../test/support/${name}.ts`, import.meta.url), 'utf8');
-    const options = { module: ts.ModuleKind.ES2022, target: ts.ScriptTarget.ES2022 };
-    writeFileSync(new URL(`${name}.js`, directory), ts.transpile(source, options));
-  }
-  return {
-    redis: (await import(new URL('redis-server.js', directory))).startRedis,
-    postgres: (await import(new URL('postgres-server.js', directory))).startPostgres,
-  };
-}
 
 async function raw(backend, url, work) {
   const name = randomUUID();
@@ -82,8 +66,6 @@ async function round(subject, backend, url) {
   return rate;
 }
 
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
-
 async function compare(backend, url) {
   const subjects = ['raw', 'deferred'].map((name) => ({
     child: fork(new URL(import.meta.url), [name, backend, url]),
@@ -116,7 +98,7 @@ if (process.send) {
   process.send('ready');
 } else {
   const rows = {};
-  for (const [backend, start] of Object.entries(await launchers())) {
+  for (const [backend, start] of Object.entries(await loadLaunchers())) {
     const server = await start();
     rows[backend] = await compare(backend, server.url).finally(() => server.stop());
   }

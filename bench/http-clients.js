@@ -1,6 +1,6 @@
-// What instrumentation adds to a loopback request. Run `npm run build` first.
+// What instrumentation adds to a loopback request.
 //
-//   node bench/http-clients.js [seconds for each pair of processes, default 4]
+//   npm run bench:http-clients -- [seconds for each pair of processes, default 4]
 //
 // Two client processes, alike but for `propagation.instrument`, take turns to send short batches to a
 // third. A figure is the median ratio of neighbouring batches. One process can be compiled a little
@@ -9,6 +9,7 @@ import 'reflect-metadata';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
+import { median } from './report.js';
 
 const PAIRS = 5;
 const BATCH = 10;
@@ -105,8 +106,4 @@ async function sendBatches(client, port, instrument) {
     process.send((performance.now() - startedAt) / BATCH);
   });
   process.send('ready');
-}
-
-function median(values) {
-  return values.toSorted((a, b) => a - b)[values.length >> 1];
 }

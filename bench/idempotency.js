@@ -5,12 +5,7 @@ import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { Redis } from 'ioredis';
 import { randomUUID } from 'node:crypto';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { pathToFileURL } from 'node:url';
 import pg from 'pg';
-import ts from 'typescript';
 import {
   IdempotencyModule,
   Idempotent,
@@ -18,6 +13,8 @@ import {
   PostgresIdempotencyStore,
   RedisIdempotencyStore,
 } from '../dist/esm/idempotency/index.js';
+import { median } from './report.js';
+import { loadLaunchers } from './servers.js';
 
 const WARM_UP_ROUNDS = 5;
 const ROUNDS = 15;
@@ -27,23 +24,6 @@ const DAY_MS = 86_400_000;
 
 const order = { sku: 'A-1001', quantity: 2, customer: { id: 42, country: 'NL' } };
 const work = async (id, { sku }) => ({ id, sku, total: 1999, status: 'paid' });
-
-/** The tests' code for starting servers, which is TypeScript. */
-async function loadServers() {
-  const directory = mkdtempSync(join(tmpdir(), 'retryable-bench-'));
-  writeFileSync(join(directory, 'package.json'), '{ "type": "module" }');
-  for (const name of ['free-port', 'server-process', 'redis-server', 'postgres-server']) {
-    const source = readFileSync(new URL(`../test/support/${name}.ts`, import.meta.url), 'utf8');
-    writeFileSync(
-      join(directory, `${name}.js`),
-      ts.transpile(source, { target: 'ES2022', module: 'ES2022' }),
-    );
-  }
-  const load = (name) => import(pathToFileURL(join(directory, name)).href);
-  const servers = { ...(await load('redis-server.js')), ...(await load('postgres-server.js')) };
-  rmSync(directory, { recursive: true });
-  return servers;
-}
 
 async function startApp(store) {
   class Billing {
@@ -100,9 +80,7 @@ async function compare(name, store, raw) {
   }
   await app.close();
   return cases.map((each) => {
-    const [floor, ours] = each.samples.map(
-      (values) => values.toSorted((a, b) => a - b)[ROUNDS >> 1],
-    );
+    const [floor, ours] = each.samples.map(median);
     const [rawUs, idempotentUs, ratio] = [floor, ours, ours / floor].map((n) =>
       Number(n.toFixed(2)),
     );
@@ -145,9 +123,9 @@ async function on(starting, run) {
   return run(server.url).finally(() => server.stop());
 }
 
-const { startRedis, startPostgres } = await loadServers();
+const launch = await loadLaunchers();
 console.table([
   ...(await compareMemory()),
-  ...(await on(startRedis(), compareRedis)),
-  ...(await on(startPostgres(), comparePostgres)),
+  ...(await on(launch.redis(), compareRedis)),
+  ...(await on(launch.postgres(), comparePostgres)),
 ]);

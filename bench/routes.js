@@ -1,6 +1,6 @@
-// What the request context costs an empty route. Run `npm run build` first.
+// What the request context costs an empty route.
 //
-//   node bench/routes.js [seconds for each pair of servers, default 6]
+//   npm run bench:routes -- [seconds for each pair of servers, default 6]
 //
 // Two servers, each a process of its own, take short turns under load from this one. A figure is the
 // median ratio of neighbouring turns, and the median again over several pairs, since one process can
@@ -9,6 +9,7 @@ import 'reflect-metadata';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:net';
+import { median } from './report.js';
 
 const PAIRS = 3;
 const CONNECTIONS = 32;
@@ -121,7 +122,7 @@ async function serve(platform, subject) {
   Controller()(Empty);
   const imports = [];
   if (subject === 'interceptor' || subject === 'middleware') {
-    const { RetryModule } = await import('nestjs-retryable');
+    const { RetryModule } = await import('../dist/esm/index.js');
     imports.push(RetryModule.forRoot({ propagation: { mount: subject } }));
   }
   class App {}
@@ -147,8 +148,4 @@ async function serve(platform, subject) {
     process.send(user + system);
   });
   process.send(server.address().port);
-}
-
-function median(values) {
-  return values.toSorted((a, b) => a - b)[values.length >> 1];
 }

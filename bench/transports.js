@@ -1,6 +1,6 @@
 // What RetryModule adds to a gRPC call and to a TCP call over loopback.
 //
-//   npm run build && node bench/transports.js [rounds]
+//   npm run bench:transports -- [rounds]
 //
 // Each subject is a process of its own, since the module patches clients process-wide, and holds both
 // the client and the server. The subjects take turns, so that the machine's drift reaches all alike.
@@ -9,6 +9,7 @@ import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { createServer } from 'node:net';
 import { fileURLToPath } from 'node:url';
+import { median } from './report.js';
 
 const CALLS_PER_ROUND = 1000;
 const CONCURRENCY = 10;
@@ -59,17 +60,13 @@ async function compare(transport, rounds) {
   );
 }
 
-function median(values) {
-  return values.toSorted((a, b) => a - b)[values.length >> 1];
-}
-
 async function runSubject(transport, policy) {
   const { Controller, Module } = await import('@nestjs/common');
   const { NestFactory } = await import('@nestjs/core');
   const { ClientProxyFactory, GrpcMethod, MessagePattern, Transport } =
     await import('@nestjs/microservices');
   const { firstValueFrom } = await import('rxjs');
-  const library = policy === undefined ? undefined : await import('nestjs-retryable');
+  const library = policy === undefined ? undefined : await import('../dist/esm/index.js');
 
   class Echo {
     run(note) {

@@ -1,19 +1,12 @@
 // Whether the cost of a call stays flat as things grow. Each row runs in a process of its own.
 import { measure } from '../calls/race.js';
-import { printTable, times } from '../storm/report.js';
+import { chosenParts } from '../chosen-parts.js';
+import { printTable, times, whole } from '../report.js';
 import { PARTS } from './parts.js';
 
 const WORKER = new URL('worker.js', import.meta.url).href;
-const whole = (number) => Math.round(number).toLocaleString('en');
 
-const asked = process.argv.slice(2);
-const unknown = asked.find((name) => !Object.hasOwn(PARTS, name));
-if (unknown !== undefined) {
-  console.error(`There is no part '${unknown}'. Use any of: ${Object.keys(PARTS).join(', ')}.`);
-  process.exit(2);
-}
-
-for (const part of asked.length > 0 ? asked : Object.keys(PARTS)) {
+for (const part of chosenParts(PARTS)) {
   const { title, sizes, usual, rows } = PARTS[part];
   const lines = [];
   for (const row of Object.keys(rows)) {

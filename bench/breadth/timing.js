@@ -1,4 +1,4 @@
-import { median } from '../calls/race.js';
+import { median } from '../report.js';
 
 const WARM_UP_SAMPLES = 2;
 const MOST_ROUNDS = 5;

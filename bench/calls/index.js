@@ -1,6 +1,6 @@
 // Races the library against its peers, and prints Markdown. With --chart, redraws docs/benchmarks.svg.
 import { writeFileSync } from 'node:fs';
-import { printTable, times } from '../storm/report.js';
+import { printTable, times } from '../report.js';
 import { drawChart } from './chart.js';
 import { measure, race } from './race.js';
 

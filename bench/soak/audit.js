@@ -1,4 +1,4 @@
-import { check, printTable } from '../storm/report.js';
+import { check, printTable } from '../report.js';
 
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 

@@ -1,6 +1,6 @@
 import { lastValueFrom, of, throwError } from 'rxjs';
 import { decorated, library, startApp } from '../calls/app.js';
-import { check, printTable } from '../storm/report.js';
+import { check, printTable } from '../report.js';
 import { kilobytes, liveBytes } from './heap.js';
 
 const ATTEMPTS = 1_000_000;

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { createServer } from 'node:http';
 import axios from 'axios';
 import { library, startApp } from '../calls/app.js';
-import { check, printTable } from '../storm/report.js';
+import { check, printTable } from '../report.js';
 import { kilobytes, settledBytes } from './heap.js';
 
 const CALLS = 300;

@@ -1,6 +1,6 @@
 // Five services under random faults, and one call that never gives up. Any miss fails the run.
 import ms from 'ms';
-import { check } from '../storm/report.js';
+import { check } from '../report.js';
 import { endless } from './endless.js';
 import { handover } from './handover.js';
 import { Soak } from './soak.js';

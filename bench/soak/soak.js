@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { check, printTable } from '../storm/report.js';
+import { check, printTable } from '../report.js';
 import { Audit } from './audit.js';
 import { Chain } from './chain.js';
 import { Chaos } from './chaos.js';

@@ -1,4 +1,4 @@
-import { check, percent, printTable, times } from './report.js';
+import { check, percent, printTable, times } from '../report.js';
 import { runOnLoopback, simulate } from './run.js';
 import { batchIntoBlip, growingQueue, outage, slowTail } from './scenarios.js';
 import { library, ours, plain } from './subjects.js';

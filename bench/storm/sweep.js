@@ -1,4 +1,4 @@
-import { check, percent, printTable, times } from './report.js';
+import { check, percent, printTable, times } from '../report.js';
 import { simulate, success } from './run.js';
 import { batchIntoBlip, outage, randomFailures, steadyThroughBlip } from './scenarios.js';
 import { ours, plain } from './subjects.js';

@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { drawChart } from './chart.js';
-import { check, mean, percent, printTable, times } from './report.js';
+import { check, mean, percent, printTable, times } from '../report.js';
 import { simulate } from './run.js';
 import { batchIntoBlip, outage, overload, randomFailures } from './scenarios.js';
 import { models, ours, plain } from './subjects.js';
