@@ -1,7 +1,5 @@
-import { isObject } from '../classify/field.js';
+import { brand } from '../errors/brand.js';
 import { RetryError } from '../errors/errors.js';
-
-const BRAND = Symbol.for('nestjs-retryable.DeferredQueueError');
 
 /** The queue's backend did not confirm a command. `cause` says why. HTTP 503. */
 export class DeferredQueueError extends RetryError {
@@ -13,11 +11,6 @@ export class DeferredQueueError extends RetryError {
     const outcome = mayHaveLanded ? 'it may have landed' : 'nothing was stored';
     super('DeferredQueueError', `The queue did not confirm the request, and ${outcome}`, 503);
   }
-
-  /** Holds across the ESM and CommonJS builds, which can both be loaded in one process. */
-  static override [Symbol.hasInstance](value: unknown): boolean {
-    return isObject(value) && BRAND in value;
-  }
 }
 
-Object.defineProperty(DeferredQueueError.prototype, BRAND, { value: true });
+brand(DeferredQueueError, 'DeferredQueueError');

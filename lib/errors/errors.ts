@@ -1,4 +1,4 @@
-const KIND = Symbol.for('nestjs-retryable.error');
+import { brand } from './brand.js';
 
 /**
  * `status`, `statusCode` and `expose` are the http-errors signature, which Nest's built-in filter
@@ -16,13 +16,6 @@ export abstract class RetryError extends Error {
     super(message);
     this.name = name;
     this.status = statusCode;
-  }
-
-  /** Holds across the ESM and CommonJS builds, which can both be loaded in one process. */
-  static override [Symbol.hasInstance](value: unknown): boolean {
-    if (!Object.hasOwn(this, KIND)) return super[Symbol.hasInstance](value);
-    const kind = (this as unknown as Record<symbol, symbol>)[KIND];
-    return typeof value === 'object' && value !== null && kind in value;
   }
 }
 
@@ -81,7 +74,6 @@ export class BulkheadFullError extends RefusalError {
   }
 }
 
-// Keyed by literal names, since a minifier renames classes.
 for (const [name, type] of Object.entries({
   RetryError,
   AttemptTimeoutError,
@@ -92,7 +84,5 @@ for (const [name, type] of Object.entries({
   RateLimitedError,
   BulkheadFullError,
 })) {
-  const kind = Symbol.for(`nestjs-retryable.${name}`);
-  Object.defineProperty(type, KIND, { value: kind });
-  Object.defineProperty(type.prototype, kind, { value: true });
+  brand(type, name);
 }

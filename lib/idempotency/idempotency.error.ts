@@ -1,4 +1,5 @@
 import { HttpException } from '@nestjs/common';
+import { brand } from '../errors/brand.js';
 
 const STATUSES = {
   keyMissing: 400,
@@ -14,8 +15,6 @@ const STATUSES = {
 
 export type IdempotencyErrorReason = keyof typeof STATUSES;
 
-const BRAND = Symbol.for('nestjs-retryable.IdempotencyError');
-
 /** Why a call was neither run nor replayed. Clients see the message, so it names nothing internal. */
 export class IdempotencyError extends HttpException {
   /** Where a client's error keeps them, so that a `@Retryable` in this process waits as well. */
@@ -30,11 +29,6 @@ export class IdempotencyError extends HttpException {
     this.name = 'IdempotencyError';
     this.headers = statusCode === 409 || statusCode === 503 ? { 'retry-after': '1' } : {};
   }
-
-  /** Holds across the ESM and CommonJS builds, which can both be loaded in one process. */
-  static override [Symbol.hasInstance](value: unknown): boolean {
-    return typeof value === 'object' && value !== null && BRAND in value;
-  }
 }
 
-Object.defineProperty(IdempotencyError.prototype, BRAND, { value: true });
+brand(IdempotencyError, 'IdempotencyError');
