@@ -1,6 +1,6 @@
 // Races the library against its peers, and prints Markdown. With --chart, redraws docs/benchmarks.svg.
 import { writeFileSync } from 'node:fs';
-import { printTable, times } from '../report.js';
+import { printTable, times, whole } from '../report.js';
 import { drawChart } from './chart.js';
 import { measure, race } from './race.js';
 
@@ -14,12 +14,13 @@ const succeeds = await race('succeeds', [
   'als, as a decorator',
   ...RETRIERS,
   ...GUARDED,
+  'cockatiel, guarded, no abort',
   'execute',
   'execute, inline options',
   'bare',
   'bare, once a call has run',
 ]);
-const yields = await race('yields', ['bare', ...GUARDED]);
+const yields = await race('yields', ['ours', 'als', ...GUARDED]);
 const emits = await race('emits', ['ours, Observable', 'rxjs']);
 const failsTwice = await race('failsTwice', ['ours, no wait', 'try and catch', ...RETRIERS]);
 const heap = {
@@ -28,13 +29,12 @@ const heap = {
 };
 
 const fastest = (costs, names) => names.reduce((a, b) => (costs[a] <= costs[b] ? a : b));
-const figure = (cost) => Math.round(cost).toLocaleString('en');
 
 /** `most` is the target for our cost over theirs. */
 function row(measured, costs, ours, theirs, most) {
   const ratio = costs[ours] / costs[theirs];
   const verdict = most ? `${times(most)}: ${ratio <= most ? 'met' : '**missed**'}` : '';
-  return [measured, figure(costs[ours]), theirs, figure(costs[theirs]), times(ratio), verdict];
+  return [measured, whole(costs[ours]), theirs, whole(costs[theirs]), times(ratio), verdict];
 }
 
 printTable(
@@ -45,13 +45,14 @@ printTable(
     row('Success', succeeds, 'ours', 'als, as a decorator'),
     row('Success', succeeds, 'ours', fastest(succeeds, DECORATORS), 1 / 4),
     row('Success', succeeds, 'ours', 'cockatiel'),
+    row('Success, method yields', yields, 'ours', 'als'),
     row('`execute`', succeeds, 'execute', 'p-retry'),
     row('`execute`, inline options', succeeds, 'execute, inline options', 'p-retry'),
     row('Guarded', succeeds, 'ours, guarded', 'cockatiel, guarded', 1 / 8),
+    row('Guarded', succeeds, 'ours, guarded', 'cockatiel, guarded, no abort'),
     row('Guarded', succeeds, 'ours, guarded', 'opossum', 1),
     row('Guarded, method yields', yields, 'ours, guarded', 'cockatiel, guarded'),
     row('Guarded, method yields', yields, 'ours, guarded', 'opossum'),
-    row('Guarded, method yields', yields, 'ours, guarded', 'bare'),
     row('Observable', emits, 'ours, Observable', 'rxjs', 2),
     row('Fails twice', failsTwice, 'ours, no wait', fastest(failsTwice, RETRIERS), 1 / 2),
     row('Fails twice', failsTwice, 'ours, no wait', 'try and catch'),

@@ -1,5 +1,6 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
+import { median } from '../report.js';
 
 const WARM_UP_ROUNDS = 8;
 const ROUNDS = 31;
@@ -17,8 +18,6 @@ function startWorker(script, args) {
   });
   return worker;
 }
-
-export const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 /** Median nanoseconds per call of each wrapper, each in a process of its own, taking turns. */
 export async function race(workload, wrappers) {

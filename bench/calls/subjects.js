@@ -1,5 +1,6 @@
 // Each subject sets itself up in a process of its own, and gives the function that makes one call.
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { Logger } from '@nestjs/common';
 import { defer, lastValueFrom, of, retry } from 'rxjs';
 import { decorated, library, retryable, startApp } from './app.js';
 
@@ -9,7 +10,7 @@ const identity = (value) => value;
 const bound = (instance) => (n) => instance.run(n);
 const ours = (options) => async (work) => bound(await retryable(options, work));
 
-async function cockatiel(guarded, delay = 0) {
+async function cockatiel({ guarded, delay = 0, abortOnReturn }) {
   const c = await import('cockatiel');
   const retrying = c.retry(c.handleAll, { maxAttempts: 2, backoff: new c.ConstantBackoff(delay) });
   if (!guarded) return retrying;
@@ -18,12 +19,12 @@ async function cockatiel(guarded, delay = 0) {
     retrying,
     c.circuitBreaker(c.handleAll, { halfOpenAfter: 5000, breaker }),
     c.bulkhead(1000),
-    c.timeout(2000, c.TimeoutStrategy.Aggressive),
+    c.timeout(2000, { strategy: c.TimeoutStrategy.Aggressive, abortOnReturn }),
   );
 }
 
-const underCockatiel = (guarded, delay) => async (work) => {
-  const policy = await cockatiel(guarded, delay);
+const underCockatiel = (options) => async (work) => {
+  const policy = await cockatiel(options);
   return (n) => policy.execute(() => work(n));
 };
 
@@ -58,9 +59,10 @@ export const wrappers = {
   'ours, long wait': ours({ backoff: '1h' }),
   execute: execute(() => undefined),
   'execute, inline options': execute(() => ({ name: 'inline', maxAttempts: 4, backoff: '1s' })),
-  cockatiel: underCockatiel(false),
-  'cockatiel, guarded': underCockatiel(true),
-  'cockatiel, long wait': underCockatiel(false, 3_600_000),
+  cockatiel: underCockatiel({}),
+  'cockatiel, guarded': underCockatiel({ guarded: true }),
+  'cockatiel, guarded, no abort': underCockatiel({ guarded: true, abortOnReturn: false }),
+  'cockatiel, long wait': underCockatiel({ delay: 3_600_000 }),
   opossum: async (work) => {
     const { default: Breaker } = await import('opossum');
     const breaker = new Breaker(work, { timeout: 2000, capacity: 1000 });
@@ -72,6 +74,8 @@ export const wrappers = {
   },
   'nestjs-resilience': async (work) => {
     const { FixedBackoff, RetryStrategy, UseResilience } = await import('nestjs-resilience');
+    // It logs every success.
+    Logger.overrideLogger(false);
     const backoff = new FixedBackoff({ baseDelay: 0 });
     return bound(
       new (decorated(UseResilience(new RetryStrategy({ maxRetries: 2, backoff })), work))(),

@@ -2,7 +2,6 @@ import type { ModulesContainer } from '@nestjs/core';
 import type { Job } from 'bullmq';
 import type { Runtime } from '../engine/runtime.js';
 import { shared } from '../engine/shared.js';
-import type { DeadLetterMade } from '../metrics/events.js';
 import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
 import { RetryConfigError } from '../settings/setting.js';
@@ -105,15 +104,13 @@ export class DeferredQueue {
 
   private announce(job: Job, { attempts, reason, error }: Progress): void {
     const { message: _message, stack: _stack, ...summary } = error!;
-    const event: DeadLetterMade = {
+    this.app.runtime.events.emit({
       type: 'deadLetter',
       method: this.handlers!.named(job.name)?.plan.name ?? job.name,
       jobId: job.id!,
       attempts,
       reason: reason!,
       error: summary,
-    };
-    this.configured!.log.deadLetter(event);
-    this.app.runtime.events.emit(event);
+    });
   }
 }

@@ -1,6 +1,5 @@
 import { Logger } from '@nestjs/common';
 import { LRUCache } from 'lru-cache';
-import type { DeadLetterMade } from '../metrics/events.js';
 
 const QUIET_FOR_MS = 60_000;
 
@@ -10,13 +9,6 @@ export class QueueLog {
   private readonly said = new LRUCache<string, true>({ max: 100, ttl: QUIET_FOR_MS });
 
   constructor(private readonly queue: string) {}
-
-  deadLetter({ method, jobId, attempts, reason, error }: DeadLetterMade): void {
-    const cause = [error.name, error.code, error.status].filter(Boolean).join(' ');
-    this.logger.error(
-      `${method} left the dead letter ${jobId} in queue '${this.queue}': ${reason} (attempts: ${attempts}, last error: ${cause}).`,
-    );
-  }
 
   leftAlone(jobId: string, why: string): void {
     this.warn(why, `Job ${jobId} is left for another worker: ${why}.`);

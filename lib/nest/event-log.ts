@@ -13,6 +13,7 @@ export function logEvents(runtime: Runtime): void {
     progress: new LineRation(logger, 'log'),
     failures: new LineRation(logger, 'warn'),
     dependencies: new LineRation(logger, 'warn'),
+    deadLetters: new LineRation(logger, 'error'),
   };
   const window = new LogWindow(() => {
     for (const each of [advice, ...Object.values(rations)]) each.summarize();

@@ -8,7 +8,7 @@ const MOST_SUMMARIES = 2;
 const MOST_SUBJECTS = 1000;
 
 export interface Line {
-  level: 'log' | 'warn';
+  level: 'log' | 'warn' | 'error';
   /** What a summary calls a number of such lines. */
   kind: string;
   /** The method or dependency. */

@@ -1,11 +1,11 @@
 import type { ErrorSummary } from '../../classify/summary.js';
-import type { CallStopped, RetryEvent } from '../../metrics/events.js';
+import type { CallStopped, DeadLetterMade, RetryEvent } from '../../metrics/events.js';
 import type { StopReason } from '../../metrics/stop-reason.js';
 import type { DependencyChange } from '../../protection/dependency.js';
 import type { Line } from './line-ration.js';
 
 /** Each has its own ration, so that a flood of retries cannot hide a circuit that opens. */
-export type Topic = 'progress' | 'failures' | 'dependencies';
+export type Topic = 'progress' | 'failures' | 'dependencies' | 'deadLetters';
 
 const WHY_STOPPED: Record<StopReason, string> = {
   exhausted: 'no attempts are left',
@@ -58,8 +58,8 @@ export function lineFor(event: RetryEvent): [Topic, Line] | undefined {
     case 'breaker':
     case 'budget':
       return change(event);
-    default:
-      return undefined;
+    case 'deadLetter':
+      return deadLetter(event);
   }
 }
 
@@ -80,6 +80,12 @@ function change({ type, dependency, state }: DependencyChange): [Topic, Line] | 
   const what = type === 'breaker' ? 'circuit' : 'retry budget';
   const text = (): string => `The ${what} of ${dependency} ${news}`;
   return ['dependencies', { level, kind: `${what} changes`, subject: dependency, text }];
+}
+
+function deadLetter({ method, jobId, attempts, reason, error }: DeadLetterMade): [Topic, Line] {
+  const text = (): string =>
+    `${method} left the dead letter ${jobId}: ${reason} (attempts: ${attempts}, last error: ${describe(error)})`;
+  return ['deadLetters', { level: 'error', kind: 'dead letters', subject: method, text }];
 }
 
 function progress(kind: string, subject: string, news: () => string): [Topic, Line] {
