@@ -78,7 +78,7 @@ export const wrappers = {
     Logger.overrideLogger(false);
     const backoff = new FixedBackoff({ baseDelay: 0 });
     return bound(
-      new (decorated(UseResilience(new RetryStrategy({ maxRetries: 2, backoff })), work))(),
+      new (decorated(UseResilience(new RetryStrategy({ maxRetries: 3, backoff })), work))(),
     );
   },
   'typescript-retry-decorator': async (work) => {

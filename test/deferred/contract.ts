@@ -381,7 +381,7 @@ export function deferredContract(server: () => TestServer) {
     });
 
     it('gets a few lines of the log, however many there are', async () => {
-      const { orders, service } = await start({ deferred: { maxAttempts: 1 }, work: fail });
+      const { orders, service, logs } = await start({ deferred: { maxAttempts: 1 }, work: fail });
       for (let n = 0; n < 12; n++) await orders.notify();
       await eventually(async () => expect((await service.counts()).deadLetters).toBe(12));
       expect(logs.filter((line) => line.includes('left the dead letter')).length).toBeLessThan(12);
