@@ -3,7 +3,8 @@ import { once } from 'node:events';
 import { median } from '../report.js';
 
 const WARM_UP_ROUNDS = 8;
-const ROUNDS = 31;
+const ROUNDS = 7;
+const HEATS = 5;
 
 async function ask(worker) {
   const [answer] = await Promise.race([once(worker, 'message'), worker.failed]);
@@ -20,7 +21,7 @@ function startWorker(script, args) {
 }
 
 /** Median nanoseconds per call of each wrapper, each in a process of its own, taking turns. */
-export async function race(workload, wrappers) {
+async function heat(workload, wrappers) {
   const workers = wrappers.map((wrapper) => startWorker('worker.js', [wrapper, workload]));
   await Promise.all(workers.map(ask));
   const samples = wrappers.map(() => []);
@@ -32,7 +33,14 @@ export async function race(workload, wrappers) {
     }
   }
   for (const worker of workers) worker.disconnect();
-  return Object.fromEntries(wrappers.map((wrapper, i) => [wrapper, median(samples[i])]));
+  return samples.map(median);
+}
+
+/** The median of several heats, since what V8 inlines differs from one process to the next. */
+export async function race(workload, wrappers) {
+  const heats = [];
+  while (heats.length < HEATS) heats.push(await heat(workload, wrappers));
+  return Object.fromEntries(wrappers.map((name, i) => [name, median(heats.map((h) => h[i]))]));
 }
 
 /** The one message of a script that runs in a process of its own. */
