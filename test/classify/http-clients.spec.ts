@@ -293,7 +293,12 @@ describe('connections', () => {
     const httpAgent = new http.Agent({ keepAlive: true });
     const post = () => axios.post(url, {}, { httpAgent, proxy: false, maxRedirects: 0 });
     await post();
-    server.closeAllConnections();
+    // The server closes the idle socket just as the client takes it up, too late to be noticed.
+    const reuseSocket = httpAgent.reuseSocket.bind(httpAgent);
+    httpAgent.reuseSocket = (...args) => {
+      reuseSocket(...args);
+      server.closeAllConnections();
+    };
     const error = await failureOf(post());
     expect(error.request.reusedSocket).toBe(true);
     expect(classify(error)).toMatchObject({ kind: 'transient', noEffect: false, write: UNKEYED });

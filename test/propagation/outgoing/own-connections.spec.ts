@@ -5,29 +5,18 @@ import { once } from 'node:events';
 import http2 from 'node:http2';
 import { createRequire } from 'node:module';
 import { PassThrough } from 'node:stream';
-import { AttemptTimeoutError, RetryContext, type ExecuteOptions } from 'nestjs-retryable';
+import { AttemptTimeoutError, RetryContext } from 'nestjs-retryable';
 import * as undici from 'undici';
 import { closeAll, closeLater, failureOf, listen, selfSigned } from '../../classify/loopback.js';
 import { boot } from '../../support/apps.js';
 import { freePort } from '../../support/free-port.js';
 import { callee, inTurn, ok, redirect, reset, status, toLoopback, until } from './callee.js';
 import { read } from './clients.js';
+import { start } from './start.js';
 import { timeOut } from './time-out.js';
 
 Logger.overrideLogger(false);
 afterEach(closeAll);
-
-async function start() {
-  const { retry } = await boot();
-  const call = <T>(work: () => Promise<T>, options: ExecuteOptions = {}) =>
-    retry.execute(work, { backoff: 0, ...options });
-  const attemptsOf = async (work: () => Promise<unknown>, options?: ExecuteOptions) => {
-    let attempts = 0;
-    await failureOf(call(() => (attempts++, work()), options));
-    return attempts;
-  };
-  return { call, attemptsOf };
-}
 
 describe('a dispatcher of the undici package', () => {
   const own = <T extends undici.Dispatcher>(dispatcher: T) => {

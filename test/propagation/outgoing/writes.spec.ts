@@ -6,13 +6,14 @@ import http from 'node:http';
 import https from 'node:https';
 import { createServer } from 'node:net';
 import { PassThrough, Readable } from 'node:stream';
-import { RetryContext, type ExecuteOptions } from 'nestjs-retryable';
+import { RetryContext } from 'nestjs-retryable';
 import { Agent, interceptors, request, setGlobalDispatcher, getGlobalDispatcher } from 'undici';
 import { closeAll, failureOf, listen } from '../../classify/loopback.js';
-import { boot, closeAfterTest } from '../../support/apps.js';
+import { closeAfterTest } from '../../support/apps.js';
 import { freePort } from '../../support/free-port.js';
 import { callee, hang, inTurn, ok, redirect, reset, status, until } from './callee.js';
 import { answerTo, clients, nodeHttp, read } from './clients.js';
+import { start } from './start.js';
 import { timeOut } from './time-out.js';
 
 Logger.overrideLogger(false);
@@ -21,19 +22,6 @@ afterEach(closeAll);
 const POST = { method: 'POST' };
 const keyed = (key: string) => ({ ...POST, headers: { 'idempotency-key': key } });
 const ownKey = () => RetryContext.current()!.idempotencyKey;
-
-async function start() {
-  const { retry, metrics } = await boot();
-  const call = <T>(work: () => Promise<T>, options: ExecuteOptions = {}) =>
-    retry.execute(work, { backoff: 0, ...options });
-  /** How often the work ran, in a call that must fail. */
-  const attemptsOf = async (work: () => Promise<unknown>, options?: ExecuteOptions) => {
-    let attempts = 0;
-    await failureOf(call(() => (attempts++, work()), options));
-    return attempts;
-  };
-  return { call, attemptsOf, metrics };
-}
 
 describe.each(['fetch', 'node:http', 'axios'] as const)('a write by %s', (name) => {
   const send = clients[name];
