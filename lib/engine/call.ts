@@ -32,7 +32,7 @@ const ATTEMPTS_PER_TURN = 4;
 /** The least that an endless call waits before it asks again for a place in the budget's line. */
 const FULL_LINE_WAIT_MS = 1000;
 const SETTLED = Promise.resolve();
-const NO_ARGUMENTS: unknown[] = [];
+export const NO_ARGUMENTS: unknown[] = [];
 
 /**
  * The retry loop. It is written as steps, because a loop of `await`s would cost every successful call
@@ -135,9 +135,9 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (this.abortable) this.keepContext();
   }
 
-  private admit(time?: number): Attempt | void {
+  private admit(time?: number, known = this.plan.dependency): Attempt | void {
     if ((this.abortable || this.failure !== undefined) && !this.mayProceed(time)) return;
-    const dependency = this.plan.dependency ?? this.findDependency();
+    const dependency = known ?? this.findDependency();
     if (dependency === undefined) return;
     const admission = dependency.admit(this);
     if (admission !== undefined) {
@@ -154,7 +154,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (this.abortable) {
       const abortion = this.above?.abortion;
       if (abortion || (this.limited && (time ?? now()) >= this.deadline)) {
-        this.interrupt(abortion?.cause === 'cancelled' ? abortion : undefined);
+        this.interrupt(abortion);
         return false;
       }
     }
@@ -380,7 +380,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (paid) this.paidBy = budget;
     // A listener that heard the budget change may have ended the call or switched retries off.
     if (this.finished) return this.refund();
-    if (paid) return this.admit();
+    if (paid) return this.admit(undefined, dependency);
     if (this.mayProceed()) this.awaitBudget(budget!, this.failure!);
   }
 
@@ -426,11 +426,12 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   abort(abortion: Abortion): void {
     if (this.finished) return;
-    this.inContext(() => this.interrupt(abortion.cause === 'cancelled' ? abortion : undefined));
+    this.inContext(() => this.interrupt(abortion));
   }
 
-  /** Ends the call now: for a cancellation if one is given, and otherwise for its deadline. */
-  private interrupt(cancellation?: Abortion): void {
+  /** Ends the call now: for a cancellation if that is the cause, and otherwise for its deadline. */
+  private interrupt(inherited?: Abortion): void {
+    const cancellation = inherited?.cause === 'cancelled' ? inherited : undefined;
     const abortion = cancellation ?? { cause: 'deadline', reason: new DeadlineExceededError() };
     const { cause, reason } = abortion;
     const attempt = this.running;

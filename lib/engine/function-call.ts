@@ -1,10 +1,15 @@
 import { AttemptContext } from './attempt-context.js';
 import type { Attempt } from './attempt.js';
-import type { Call } from './call.js';
+import { NO_ARGUMENTS, type Call, type Method } from './call.js';
+import type { Plan } from './plan.js';
 import { PromiseCall } from './promise-call.js';
 
 /** A call to a function that takes the attempt. */
 export class FunctionCall extends PromiseCall {
+  constructor(plan: Plan, work: Method) {
+    super(plan, undefined, work, NO_ARGUMENTS, false);
+  }
+
   executeUntil(signal: AbortSignal): Promise<unknown> {
     if (signal.aborted) return Promise.reject(signal.reason);
     this.abortable = true;

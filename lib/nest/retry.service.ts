@@ -8,8 +8,6 @@ import type { Binding } from './binding.js';
 import { FunctionPlans, type ExecuteOptions } from './function-plans.js';
 import { APP_BINDING } from './tokens.js';
 
-const NO_ARGUMENTS: unknown[] = [];
-
 @Injectable()
 export class RetryService {
   private readonly plans: FunctionPlans;
@@ -24,13 +22,7 @@ export class RetryService {
     options?: ExecuteOptions | string,
   ): Promise<T> {
     try {
-      const call = new FunctionCall(
-        this.plans.for(options),
-        undefined,
-        work as Method,
-        NO_ARGUMENTS,
-        false,
-      );
+      const call = new FunctionCall(this.plans.for(options), work as Method);
       const signal = typeof options === 'object' ? options.signal : undefined;
       return (signal ? call.executeUntil(signal) : call.execute()) as Promise<T>;
     } catch (error) {
