@@ -1,3 +1,4 @@
+import { isTimeout } from './aborts.js';
 import { chainsOf, type Chain } from './causes.js';
 import { followsEarlierRequest, writeOf } from './exchange.js';
 import { recognize, responseFinding, type Finding } from './recognize.js';
@@ -13,6 +14,7 @@ const NOTHING_KNOWN: Verdict = Object.freeze({
   retryAfterMs: undefined,
   flagged: false,
   vetoed: false,
+  cancelled: false,
   timedOutDownstream: false,
   noEffect: false,
   write: undefined,
@@ -55,15 +57,22 @@ function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Verdict
   const response = findings.find((finding) => finding.response)?.response;
   const declined = findings.at(-1)?.declined === true && !chain.some(followsEarlierRequest);
   const rpc = findings.some((finding) => finding.unansweredRpc);
+  const timedOutDownstream = findings.some(
+    ({ status, grpcStatus }) => status === 504 || grpcStatus === 'DEADLINE_EXCEEDED',
+  );
+  // An app that aborts on a timer of its own says so by what it wraps the abort in.
+  const cancelled =
+    findings.find((finding) => finding.cancelled !== undefined)?.cancelled === true &&
+    !(timedOutDownstream || outermost?.status === 408 || chain.some(isTimeout));
+  const kind = cancelled ? 'permanent' : (outermost?.kind ?? 'unknown');
   return {
-    kind: conflict && outermost?.kind !== 'permanent' ? 'conflict' : (outermost?.kind ?? 'unknown'),
+    kind: conflict && kind !== 'permanent' ? 'conflict' : kind,
     status: outermost?.status,
+    cancelled,
     retryAfterMs: response?.retryAfterMs,
     flagged: response?.flagged ?? false,
     vetoed: response?.vetoed ?? false,
-    timedOutDownstream: findings.some(
-      ({ status, grpcStatus }) => status === 504 || grpcStatus === 'DEADLINE_EXCEEDED',
-    ),
+    timedOutDownstream,
     noEffect: unsent || declined || conflict,
     write: rpc ? { key: undefined, rpc } : unsent || declined ? undefined : write,
   };
@@ -91,6 +100,7 @@ function sideBySide(a: Verdict, b: Verdict): Verdict {
     retryAfterMs: (b.retryAfterMs ?? -1) > (a.retryAfterMs ?? -1) ? b.retryAfterMs : a.retryAfterMs,
     flagged: a.flagged || b.flagged,
     vetoed: a.vetoed || b.vetoed,
+    cancelled: a.cancelled && b.cancelled,
     timedOutDownstream: a.timedOutDownstream || b.timedOutDownstream,
     noEffect: a.noEffect && b.noEffect,
     write:

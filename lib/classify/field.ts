@@ -12,6 +12,13 @@ export function field(value: unknown, key: string | number): unknown {
   }
 }
 
+/** A property of a property, and so on. */
+export function fieldAt(value: unknown, ...keys: (string | number)[]): unknown {
+  let found = value;
+  for (let at = 0; at < keys.length && found !== undefined; at++) found = field(found, keys[at]);
+  return found;
+}
+
 /** The start of a string property, or ''. Cut short, since a message may hold a whole body. */
 export function textField(value: unknown, key: string, most: number = 512): string {
   const text = field(value, key);

@@ -28,6 +28,8 @@ export interface Matcher {
   matches(error: unknown, verdict: Verdict): boolean;
   /** It is exact enough to allow a repeat after a transaction conflict. */
   namesConflict: boolean;
+  /** It is one exact HTTP status, such as 401, and not a range such as '4xx'. */
+  namesStatus: boolean;
 }
 
 export const readMatcher: Reader<Matcher> = (value, setting) => {
@@ -52,7 +54,11 @@ function adviceFor(value: unknown, text: string): string {
 }
 
 function kindMatcher(kind: Kind): Matcher {
-  return { namesConflict: kind === 'conflict', matches: (_, verdict) => verdict.kind === kind };
+  return {
+    namesConflict: kind === 'conflict',
+    namesStatus: false,
+    matches: (_, verdict) => verdict.kind === kind,
+  };
 }
 
 function statusMatcher(text: string): Matcher {
@@ -60,6 +66,7 @@ function statusMatcher(text: string): Matcher {
   const fits = (status: number | undefined): boolean => pattern.test(String(status));
   return {
     namesConflict: false,
+    namesStatus: !/x/i.test(text),
     matches: (error, verdict) =>
       fits(verdict.status) || errorsWithin(error).some((link) => fits(recognize(link)?.status)),
   };
@@ -82,6 +89,7 @@ function codeMatcher(text: string): Matcher {
   return {
     // The name of a class, such as 'QueryFailedError', is as broad as the class.
     namesConflict: wanted === 'transienttransactionerror' || !/(?:error|exception)$/.test(wanted),
+    namesStatus: false,
     matches: (error) => errorsWithin(error).some(hasCode),
   };
 }
@@ -107,7 +115,11 @@ function classMatcher(type: ErrorClass): Matcher {
     if (!builtIn || !types.isNativeError(link)) return false;
     return type === Error || field(link, 'name') === type.name;
   };
-  return { namesConflict: false, matches: (error) => errorsWithin(error).some(isInstance) };
+  return {
+    namesConflict: false,
+    namesStatus: false,
+    matches: (error) => errorsWithin(error).some(isInstance),
+  };
 }
 
 function predicateMatcher(predicate: Predicate, setting: Setting): Matcher {
@@ -126,6 +138,7 @@ function predicateMatcher(predicate: Predicate, setting: Setting): Matcher {
   };
   return {
     namesConflict: false,
+    namesStatus: false,
     matches: (error, verdict) => {
       if (decide(predicate(error))) return true;
       // Otherwise `(e) => e.status !== 404` would pass a 404 by way of its cause.

@@ -1,9 +1,16 @@
+import { abortedBy } from './aborts.js';
 import { databaseKind } from './databases.js';
 import { responseOf, statusKind, statusOf } from './exchange.js';
 import { field, isObject, numberField, textField } from './field.js';
 import { networkKind } from './network.js';
 import { readResponseSignals, wasTurnedAway, type ResponseSignals } from './response-signals.js';
-import { grpcKind, grpcProgress, grpcStatusOf, isDroppedMessage } from './rpc.js';
+import {
+  grpcKind,
+  grpcProgress,
+  grpcStatusOf,
+  isCancelledGrpcCall,
+  isDroppedMessage,
+} from './rpc.js';
 import { anyOf, kindTable, words } from './tables.js';
 import type { Kind } from './verdict.js';
 
@@ -17,15 +24,16 @@ export interface Finding {
   /** Throttled or refused before any work began. */
   declined?: boolean;
   unansweredRpc?: boolean;
+  /** False for an abort that a timeout caused. */
+  cancelled?: boolean;
   /** The error is only a symptom, and this has the better word if it has any. */
   yieldsTo?: 'cause' | 'lastResponse';
 }
 
 const REFUSALS = new Set(words('CircuitOpenError RateLimitedError BulkheadFullError'));
-const TIMEOUTS = new Set(words('TimeoutError AttemptTimeoutError DeadlineExceededError'));
 const OWN_ERRORS = kindTable({
   transient: 'AttemptTimeoutError DeadlineExceededError',
-  permanent: 'CallCancelledError RetryConfigError',
+  permanent: 'RetryConfigError',
 });
 
 /** AWS sends most of these with status 400. */
@@ -76,7 +84,7 @@ export function recognize(error: unknown): Finding | undefined {
   const status = statusOf(error);
   return (
     ownError(error, name) ??
-    abort(error, name, code) ??
+    abort(error, name, code, message) ??
     rpc(error, message) ??
     failedResponse(error, status, name, code) ??
     of(networkKind(code, message)) ??
@@ -112,12 +120,10 @@ function ownError(error: object, name: string): Finding | undefined {
   return { kind: 'transient', declined: true, response };
 }
 
-/** Clients report a signal that timed out as they do a caller's abort. Only its reason differs. */
-function abort(error: object, name: string, code: string): Finding | undefined {
-  if (name !== 'AbortError' && code !== 'ERR_CANCELED') return undefined;
-  const signal = field(field(error, 'config') ?? field(error, 'options'), 'signal');
-  const reason = field(signal, 'reason') ?? field(error, 'cause');
-  return { kind: TIMEOUTS.has(textField(reason, 'name')) ? 'transient' : 'permanent' };
+function abort(error: object, name: string, code: string, message: string): Finding | undefined {
+  const by = abortedBy(error, name, code, message);
+  if (by === 'caller') return { kind: 'permanent', cancelled: true };
+  return by && { kind: 'transient', cancelled: false };
 }
 
 function rpc(error: object, message: string): Finding | undefined {
@@ -132,7 +138,8 @@ function rpc(error: object, message: string): Finding | undefined {
     grpcStatus === 'RESOURCE_EXHAUSTED' ||
     (grpcStatus === 'UNAVAILABLE' && response.retryAfterMs !== undefined);
   const declined = busy && kind === 'transient' && !unansweredRpc && !response.flagged;
-  return { kind, response, grpcStatus, unansweredRpc, declined };
+  const cancelled = isCancelledGrpcCall(error) || undefined;
+  return { kind, response, grpcStatus, unansweredRpc, declined, cancelled };
 }
 
 function failedResponse(

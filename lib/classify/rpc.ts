@@ -53,6 +53,12 @@ export function grpcKind(error: unknown, status: string): Kind {
   return GRPC_KINDS.get(status) ?? 'permanent';
 }
 
+/** A server that passes on the error of a call that it cancelled itself has only failed. */
+export function isCancelledGrpcCall(error: unknown): boolean {
+  const fromServer = headerValues(field(error, 'metadata'), 'content-type').length > 0;
+  return !fromServer && /^Cancelled (?:on client|by parent)/.test(textField(error, 'details'));
+}
+
 /** How far a gRPC call got. A server that passes on its own client's error has still answered. */
 export function grpcProgress(error: unknown, status: string): 'unsent' | 'unanswered' | 'answered' {
   const metadata = field(error, 'metadata');

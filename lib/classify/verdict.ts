@@ -5,6 +5,8 @@ export type Kind = 'transient' | 'permanent' | 'conflict' | 'unknown';
 
 export interface Verdict extends ResponseSignals {
   kind: Kind;
+  /** The caller's own cancellation, not a timeout. Its kind is `permanent`. */
+  cancelled: boolean;
   /** A 504, or gRPC's DEADLINE_EXCEEDED. */
   timedOutDownstream: boolean;
   /** The error proves that nothing happened. */

@@ -233,6 +233,7 @@ describe.each(Object.keys(clients))('%s', (name) => {
       retryAfterMs: path.includes('retry-after') ? 1000 : undefined,
       flagged: path.includes('retry-not-allowed'),
       vetoed: false,
+      cancelled: false,
       timedOutDownstream: path === '504',
       noEffect,
       write: noEffect ? undefined : writeOnStatus,
