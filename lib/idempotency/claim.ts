@@ -1,18 +1,25 @@
 import { storage } from '../engine/scope.js';
 import { now } from '../time/clock.js';
-import { within } from '../time/within.js';
+import type { SendQueue } from '../time/send-queue.js';
 import type { FaultLog } from './fault-log.js';
 import { encodeClaim, encodeOutcome, type Outcome } from './record.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
 
 const RENEWALS_PER_LEASE = 3;
 const MOST_MS_BETWEEN_SAVES = 1000;
+/** A lease that lapses lets a method run twice, whereas a new call only waits. */
+const PRIORITY = { take: 0, finish: 1, renew: 2 };
+
+/** After a later answer, a lease could pass to another holder before its first renewal. */
+export function latestAnswerMs(leaseMs: number): number {
+  return leaseMs - Math.floor(leaseMs / RENEWALS_PER_LEASE);
+}
 
 /** What the claims of one app share. */
 export interface ClaimHost {
   readonly store: IdempotencyStore;
   readonly leaseMs: number;
-  readonly storeTimeoutMs: number;
+  readonly commands: SendQueue;
   readonly log: FaultLog;
   /** Every claim, from its taking until the store has had its last word. */
   readonly active: Set<Claim>;
@@ -33,6 +40,7 @@ export class Claim {
   private renewal: Promise<void> | undefined;
   private expiry: NodeJS.Timeout | undefined;
   private nextSave: NodeJS.Timeout | undefined;
+  private saveIsQueued = false;
   private result: { record: string; wantedUntil: number } | undefined;
 
   constructor(
@@ -47,26 +55,32 @@ export class Claim {
 
   /** Resolves with the record that stands in the way, if one does. */
   async take(): Promise<string | undefined> {
-    const { leaseMs, storeTimeoutMs } = this.host;
-    const renewalMs = Math.floor(leaseMs / RENEWALS_PER_LEASE);
+    const { leaseMs, commands } = this.host;
+    let sent: Promise<string | undefined> | undefined;
+    const send = (): Promise<string | undefined> => {
+      this.heldUntil = now() + leaseMs;
+      return (sent = this.put(this.text, leaseMs));
+    };
     this.host.active.add(this);
-    this.heldUntil = now() + leaseMs;
-    const sent = this.put(this.text, leaseMs);
     try {
-      // After a later answer, the lease could pass to another holder before its first renewal.
-      const other = await this.inTime(sent, Math.min(storeTimeoutMs, leaseMs - renewalMs));
-      if (other === undefined) {
-        const renew = (): void => void (this.renewal ??= this.renew());
-        this.renewals = setInterval(renew, renewalMs).unref();
-      } else {
-        this.end();
+      // A burst can hold up a sound store's answer until little of the lease is left. Ask again.
+      for (const priority of [PRIORITY.take, PRIORITY.renew]) {
+        const other = await commands.send(send, priority);
+        if (other !== undefined) {
+          this.end();
+          return other;
+        }
+        const renewalMs = leaseMs - latestAnswerMs(leaseMs);
+        if (this.heldUntil - now() < renewalMs) continue;
+        this.renewals = setInterval(() => this.renewIfUseful(), renewalMs).unref();
+        return undefined;
       }
-      return other;
+      throw new Error(`Its answers come too late for a lease of ${leaseMs} ms`);
     } catch (error) {
       this.end();
       // The write may have landed, or may yet, and would block retries for a whole lease.
       const undo = (): Promise<void> => this.remove();
-      sent.then(undo, undo).catch(() => {});
+      sent?.then(undo, undo).catch(() => {});
       throw error;
     }
   }
@@ -81,15 +95,22 @@ export class Claim {
   }
 
   async save(): Promise<void> {
-    const { leaseMs } = this.host;
+    if (this.saveIsQueued) return;
+    const { leaseMs, commands } = this.host;
     const { record, wantedUntil } = this.result!;
+    const send = (): Promise<string | undefined> => {
+      this.saveIsQueued = false;
+      return this.put(record, this.ttlMs);
+    };
     clearTimeout(this.nextSave);
+    this.saveIsQueued = true;
     try {
-      const other = await this.inTime(this.put(record, this.ttlMs));
+      const other = await commands.send(send, PRIORITY.finish);
       if (other !== undefined && other !== record) {
         this.report('finished after another holder took its key, so it may have run twice');
       }
     } catch (error) {
+      this.saveIsQueued = false;
       if (!this.host.closed && now() < wantedUntil) {
         this.report('could not store a result, and keeps trying', error);
         const wait = Math.min(MOST_MS_BETWEEN_SAVES, leaseMs / RENEWALS_PER_LEASE);
@@ -108,20 +129,29 @@ export class Claim {
     // A renewal that landed afterwards would take the key again.
     await this.renewal;
     try {
-      await this.inTime(this.remove());
+      await this.host.commands.send(() => this.remove(), PRIORITY.finish);
     } catch (error) {
       this.report('could not release a key, which stays taken until its lease ends', error);
     }
     this.end();
   }
 
+  /** Renewals go first, so those of finished methods could keep their results from being sent. */
+  private renewIfUseful(): void {
+    if (!this.saveIsQueued) this.renewal ??= this.renew();
+  }
+
   /** Goes on after the lease has run out, since a method may ignore its signal. */
   private async renew(): Promise<void> {
-    const { leaseMs } = this.host;
-    const sentAt = now();
+    const { leaseMs, commands } = this.host;
+    let sentAt = now();
+    const send = (): Promise<string | undefined> => {
+      sentAt = now();
+      return this.put(this.text, leaseMs);
+    };
     this.expiry ??= setTimeout(() => this.lose(), Math.max(0, this.heldUntil - sentAt)).unref();
     try {
-      const other = await this.inTime(this.put(this.text, leaseMs));
+      const other = await commands.send(send, PRIORITY.renew);
       clearTimeout(this.expiry);
       this.expiry = undefined;
       if (other === undefined) {
@@ -164,12 +194,6 @@ export class Claim {
 
   private async remove(): Promise<void> {
     return storage.run(undefined, () => this.host.store.remove(this.id, this.text));
-  }
-
-  private inTime<T>(operation: Promise<T>, ms = this.host.storeTimeoutMs): Promise<T> {
-    return within(ms, operation, () => {
-      throw new Error(`no answer within ${ms} ms`);
-    });
   }
 
   private report(fault: string, detail?: unknown): void {

@@ -21,7 +21,7 @@ export interface IdempotencyModuleOptions {
   ttl?: Duration;
   /** How long a dead process keeps a key. Milliseconds or a string. Default: `'30s'`. */
   lease?: Duration;
-  /** How long one store operation may take. Milliseconds or a string. Default: `'5s'`. */
+  /** How long the store may be silent. Milliseconds or a string. Default: `'5s'`. */
   storeTimeout?: Duration;
   /** How long closing waits for running methods. Milliseconds or a string. Default: `'20s'`. */
   shutdownTimeout?: Duration;

@@ -1,8 +1,9 @@
 import { storage } from '../engine/scope.js';
 import { beginWrite } from '../engine/writes.js';
 import { now } from '../time/clock.js';
+import { SendQueue } from '../time/send-queue.js';
 import { within } from '../time/within.js';
-import { Claim, type ClaimHost } from './claim.js';
+import { Claim, latestAnswerMs, type ClaimHost } from './claim.js';
 import { FaultLog } from './fault-log.js';
 import { fingerprintOf } from './fingerprint.js';
 import { IdempotencyError } from './idempotency.error.js';
@@ -31,7 +32,7 @@ export interface Use {
 export class RecordKeeper implements ClaimHost {
   readonly store: IdempotencyStore;
   readonly leaseMs: number;
-  readonly storeTimeoutMs: number;
+  readonly commands: SendQueue;
   readonly log = new FaultLog();
   readonly active = new Set<Claim>();
   readonly unsaved = new Map<string, Claim>();
@@ -42,7 +43,7 @@ export class RecordKeeper implements ClaimHost {
   constructor(readonly settings: IdempotencySettings) {
     this.store = settings.store;
     this.leaseMs = settings.lease;
-    this.storeTimeoutMs = settings.storeTimeout;
+    this.commands = new SendQueue(Math.min(settings.storeTimeout, latestAnswerMs(settings.lease)));
     this.planClearing();
   }
 

@@ -99,6 +99,13 @@ function sharedStoreContract(connect: () => IdempotencyStore) {
     expect([await lost, response]).toEqual(['lost', { status: 201, text: `{"pid":${other.pid}}` }]);
   }, 60_000);
 
+  it('serves a burst that takes the server longer than storeTimeout', async () => {
+    const billing = await billingOn(connect(), '500ms');
+    const calls = Array.from({ length: 10_000 }, (_, i) => billing.charge(`burst ${i}`));
+    const refused = (await Promise.allSettled(calls)).filter(({ status }) => status === 'rejected');
+    expect([refused.length, runs]).toEqual([0, 10_000]);
+  }, 180_000);
+
   it('refuses calls while the server is down, and has lost no record when it is back', async () => {
     const store = connect();
     const billing = await billingOn(store);
