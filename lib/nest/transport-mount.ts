@@ -113,15 +113,13 @@ function restore(): void {
   for (const applied of transports.patches.splice(0)) applied.undo();
 }
 
-// Bundlers take an import inside `try` to be optional. A package that is installed but broken is
-// reported by whoever really needs it.
+// Not `loadPeer`: the app may merely have these, so none of their versions may stop it. A package that
+// is installed but broken is reported by whoever really needs it.
 
 async function loadMicroservices(): Promise<Microservices | undefined> {
-  try {
-    return await import('@nestjs/microservices');
-  } catch {
-    return undefined;
-  }
+  const nest = await import('@nestjs/microservices').catch(() => undefined);
+  // A bundler that is told to leave the package out may put an empty module in its place.
+  return nest?.NestMicroservice && nest;
 }
 
 /** The exports of one small file of grpc-js, which does not load the rest. Empty if the file is gone. */
@@ -131,15 +129,7 @@ async function loadGrpcCalls(): Promise<object | undefined> {
       await import('@grpc/grpc-js/build/src/client-interceptors.js');
     return loaded.default ?? loaded;
   } catch {
-    return (await hasGrpc()) ? {} : undefined;
-  }
-}
-
-async function hasGrpc(): Promise<boolean> {
-  try {
-    await import('@grpc/grpc-js');
-    return true;
-  } catch {
-    return false;
+    const grpc = await import('@grpc/grpc-js').catch(() => undefined);
+    return grpc && {};
   }
 }

@@ -2,12 +2,14 @@ import { Module, type DynamicModule } from '@nestjs/common';
 import type { MeterProvider } from '@opentelemetry/api';
 import type { AsyncOptions } from '../nest/async-options.js';
 import type { Binding } from '../nest/binding.js';
-import { loadPeer } from '../settings/load-peer.js';
+import { loadPeer, peerTooOld } from '../settings/load-peer.js';
 import { readOptions } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import { exporterModule } from '../telemetry/exporter-module.js';
 import { Instruments } from './instruments.js';
 import { attributesOf, SPAN_EVENT } from './span-events.js';
+
+const API = '@opentelemetry/api';
 
 /** OpenTelemetry's `MeterProvider`. */
 export interface OtelMeterProvider {
@@ -49,11 +51,9 @@ async function start(app: Binding, options: unknown): Promise<() => void> {
           : setting.reject(value, 'Use a MeterProvider.'),
     },
   );
-  const { metrics, trace } = await loadPeer(
-    owner,
-    '@opentelemetry/api',
-    () => import('@opentelemetry/api'),
-  );
+  const { metrics, trace } = await loadPeer(owner, API, () => import('@opentelemetry/api'));
+  // The API exports neither its version nor its package.json. Metrics came with 1.3.0.
+  if (!metrics) throw peerTooOld(owner, API, '1.3.0', 'an older one, without metrics');
   const instruments = Instruments.of(meterProvider ?? metrics.getMeterProvider());
   instruments.add(app);
 

@@ -42,6 +42,9 @@ async function start(app: Binding, options: unknown): Promise<() => void> {
         : setting.reject(value, "Use a Registry of prom-client, such as its 'register'."),
   });
   if (registry) return collect(app, registry);
-  const { register } = await loadPeer(owner, 'prom-client', () => import('prom-client'));
+  const { register } = await loadPeer(owner, 'prom-client', () => import('prom-client'), {
+    least: '14.0.0',
+    manifest: () => import('prom-client/package.json', { with: { type: 'json' } }),
+  });
   return collect(app, register);
 }

@@ -16,6 +16,10 @@ export async function loadReportDown(): Promise<ReportDown> {
     'RetryHealthModule',
     '@nestjs/terminus',
     () => import('@nestjs/terminus'),
+    {
+      least: '10.0.0',
+      manifest: () => import('@nestjs/terminus/package.json', { with: { type: 'json' } }),
+    },
   );
   return (result) => {
     if (HealthIndicatorService) return result;
