@@ -10,13 +10,14 @@ export interface MemoryIdempotencyStoreOptions {
 }
 
 interface Entry {
+  /** Packed. */
   record: string;
   expiresAt: number;
   bytes: number;
 }
 
 const DEFAULT_MAX_BYTES = 128 * 1024 * 1024;
-/** The id, the entry and its place in the map. */
+/** The entry, the headers of its strings, and its place in a map that has just doubled. */
 const BYTES_PER_ENTRY = 200;
 /** A sweep reads every record, so a full store must not make one for each request. */
 const LEAST_MS_BETWEEN_SWEEPS = 1000;
@@ -39,19 +40,24 @@ export class MemoryIdempotencyStore implements IdempotencyStore {
 
   async put(id: string, claim: string, record: string, ttlMs: number): Promise<string | undefined> {
     const time = now();
-    const entry = this.entries.get(id);
+    const key = pack(id);
+    const entry = this.entries.get(key);
     // A method that has begun may always store its result.
-    if (!entry) this.requireRoom(time);
-    else if (entry.expiresAt > time && entry.record !== claim) return entry.record;
-    const bytes = Buffer.byteLength(record) + BYTES_PER_ENTRY;
-    this.bytes += bytes - (entry?.bytes ?? 0);
-    this.entries.set(id, { record, expiresAt: time + ttlMs, bytes });
+    if (!entry || entry.record !== pack(claim)) {
+      if (entry && entry.expiresAt > time) return unpack(entry.record);
+      this.delete(key);
+      this.requireRoom(time);
+    }
+    const packed = pack(record);
+    const bytes = key.length + packed.length + BYTES_PER_ENTRY;
+    this.bytes += bytes - (this.entries.get(key)?.bytes ?? 0);
+    this.entries.set(key, { record: packed, expiresAt: time + ttlMs, bytes });
     return undefined;
   }
 
   async remove(id: string, claim: string): Promise<void> {
-    const entry = this.entries.get(id);
-    if (entry?.record === claim) this.delete(id, entry);
+    const key = pack(id);
+    if (this.entries.get(key)?.record === pack(claim)) this.delete(key);
   }
 
   async clearExpired(): Promise<void> {
@@ -70,13 +76,25 @@ export class MemoryIdempotencyStore implements IdempotencyStore {
 
   private sweep(time: number): void {
     this.sweptAt = time;
-    for (const [id, entry] of this.entries) {
-      if (entry.expiresAt <= time) this.delete(id, entry);
+    for (const [key, entry] of this.entries) {
+      if (entry.expiresAt <= time) this.delete(key);
     }
   }
 
-  private delete(id: string, entry: Entry): void {
-    this.entries.delete(id);
-    this.bytes -= entry.bytes;
+  private delete(key: string): void {
+    this.bytes -= this.entries.get(key)?.bytes ?? 0;
+    this.entries.delete(key);
   }
+}
+
+/**
+ * A copy in UTF-8 that takes one byte of heap for each character. The string as it was given may take
+ * far more: one `€` doubles all of it, a slice keeps its parent, and a concatenation its parts.
+ */
+function pack(text: string): string {
+  return Buffer.from(text).toString('latin1');
+}
+
+function unpack(packed: string): string {
+  return Buffer.from(packed, 'latin1').toString();
 }
