@@ -2,6 +2,7 @@ import { storage } from '../engine/scope.js';
 import { now } from '../time/clock.js';
 import type { SendQueue } from '../time/send-queue.js';
 import type { FaultLog } from './fault-log.js';
+import type { Fingerprint } from './fingerprint.js';
 import { encodeClaim, encodeOutcome, type Outcome } from './record.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
 
@@ -47,7 +48,7 @@ export class Claim {
     private readonly host: ClaimHost,
     readonly name: string,
     readonly id: string,
-    private readonly fingerprint: string,
+    private readonly fingerprint: Fingerprint,
     private readonly ttlMs: number,
   ) {
     this.text = encodeClaim(fingerprint);

@@ -1,15 +1,16 @@
 import { storage } from '../engine/scope.js';
 import { beginWrite } from '../engine/writes.js';
+import { RetryConfigError } from '../settings/setting.js';
 import { now } from '../time/clock.js';
 import { SendQueue } from '../time/send-queue.js';
 import { within } from '../time/within.js';
 import { Claim, latestAnswerMs, type ClaimHost } from './claim.js';
 import { FaultLog } from './fault-log.js';
-import { fingerprintOf } from './fingerprint.js';
+import { fingerprintOf, isSameInput } from './fingerprint.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotencySettings } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
-import { decodeRecord, recordId, type Outcome } from './record.js';
+import { decodeRecord, NOT_STORED, recordId, type Outcome } from './record.js';
 import type { Ending } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
 import { decodeValue, encodeValue } from './stored-value.js';
@@ -50,7 +51,7 @@ export class RecordKeeper implements ClaimHost {
   /** A claim if the method is to run, or else what it did before. */
   async open(use: Use, input: unknown): Promise<Claim | Outcome> {
     const { method, name, scope, key } = use;
-    const fingerprint = fingerprintOf(input);
+    const { unreadable, ...fingerprint } = fingerprintOf(input);
     const ttl = method.options.ttl ?? this.settings.ttl;
     const id = recordId(name, scope, key);
     // After an outage the store may have let the lease run out, and would grant a second run.
@@ -63,10 +64,17 @@ export class RecordKeeper implements ClaimHost {
       this.log.report('The store failed, so calls are refused', error);
       throw new IdempotencyError('storeUnavailable', 'The idempotency store is unavailable');
     }
-    if (text === undefined) return claim;
-
-    const record = this.read(use, () => decodeRecord(text));
-    if (record.fingerprint !== fingerprint) {
+    const record = text === undefined ? undefined : this.read(use, () => decodeRecord(text));
+    // Not before the store is asked: release 0.1 ran such calls, and their duplicates need its answer.
+    if (unreadable !== undefined && (!record || record.hidden !== undefined)) {
+      if (!record) await claim.release();
+      throw new RetryConfigError(
+        `${name} cannot tell a duplicate from other input, as it was given ${unreadable}. ` +
+          'Pass plain data, give the class a toJSON(), or pick what to compare with @Idempotent({ key, fingerprint }).',
+      );
+    }
+    if (!record) return claim;
+    if (!isSameInput(record, fingerprint)) {
       throw new IdempotencyError(
         'keyReused',
         'This idempotency key was used with other input. Use a new key for a new operation',
@@ -86,7 +94,7 @@ export class RecordKeeper implements ClaimHost {
         : { state: 'returned', value: encodeValue(value, method.classes) };
     } catch (error) {
       this.log.report(`${name} ran, but its duplicates will get an error`, error);
-      return { state: 'notStored' };
+      return NOT_STORED;
     }
   }
 

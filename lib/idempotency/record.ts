@@ -1,6 +1,7 @@
 // The stored format, which docs/idempotency.md describes.
 import { randomUUID } from 'node:crypto';
 import { digest } from './digest.js';
+import type { Fingerprint } from './fingerprint.js';
 
 const FORMAT_VERSION = 1;
 
@@ -25,9 +26,9 @@ export type Outcome = (
   unsafeWrite?: boolean;
 };
 
-export type IdempotencyRecord = { fingerprint: string } & (
-  Outcome | { state: 'running'; holder: string }
-);
+export const NOT_STORED: Outcome = { state: 'notStored' };
+
+export type IdempotencyRecord = Fingerprint & (Outcome | { state: 'running'; holder: string });
 
 /** For each state, the types of the fields that it must have. */
 const REQUIRED_FIELDS = new Map<unknown, Record<string, string>>([
@@ -43,12 +44,12 @@ export function recordId(name: string, scope: string | null, key: string): strin
   return digest(JSON.stringify([name, scope, key]));
 }
 
-export function encodeClaim(fingerprint: string): string {
-  return JSON.stringify({ v: FORMAT_VERSION, fingerprint, state: 'running', holder: randomUUID() });
+export function encodeClaim(input: Fingerprint): string {
+  return JSON.stringify({ v: FORMAT_VERSION, ...input, state: 'running', holder: randomUUID() });
 }
 
-export function encodeOutcome(fingerprint: string, outcome: Outcome): string {
-  return JSON.stringify({ v: FORMAT_VERSION, fingerprint, ...outcome });
+export function encodeOutcome(input: Fingerprint, outcome: Outcome): string {
+  return JSON.stringify({ v: FORMAT_VERSION, ...input, ...outcome });
 }
 
 /** Throws for text that this version did not write. The message holds none of its content. */
