@@ -4,9 +4,12 @@ import { Setting } from '../settings/setting.js';
 import { Claim } from './claim.js';
 import { ClaimedScope } from './claimed-scope.js';
 import { inputOfCall } from './fingerprint.js';
+import { outletAmong } from './http/outlet.js';
+import { watchOwnStatus } from './http/own-status.js';
 import { readIdentifier } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 import { RECORD_KEEPER, type RecordKeeper, type Use } from './record-keeper.js';
+import { NOT_STORED } from './record.js';
 import { releaseOnceSettled, runClaimed } from './run-claimed.js';
 
 export const NOT_A_PROMISE =
@@ -42,15 +45,22 @@ export async function callWithKey(
   if (!(claim instanceof Claim)) return keeper.repeat(use, claim);
 
   const scope = new ClaimedScope(bindingOf(self).runtime, claim.id, method);
-  const result = await runClaimed(claim, scope, () => method.site.method.apply(self, args));
+  const outlet = outletAmong(args);
+  const ownStatus = outlet && watchOwnStatus(outlet, scope);
+  const run = (): unknown => method.site.method.apply(self, args);
+  const result = await runClaimed(claim, scope, run, ownStatus);
   if (isObservable(result.value)) {
     // Nothing has run yet, so the key must not be marked done.
     await claim.release();
     method.refuse(NOT_A_PROMISE);
   }
-  await (result.retryable
-    ? releaseOnceSettled(claim, scope, (late) => keeper.outcomeOf(use, late))
-    : claim.finish({ ...keeper.outcomeOf(use, result), unsafeWrite: result.unsafeWrite }));
+  if (result.retryable) {
+    await releaseOnceSettled(claim, scope, (late) => keeper.outcomeOf(use, late));
+  } else {
+    // Only the value would be replayed, and without its status it would read as a success.
+    const outcome = !result.failed && ownStatus?.() ? NOT_STORED : keeper.outcomeOf(use, result);
+    await claim.finish({ ...outcome, unsafeWrite: result.unsafeWrite });
+  }
   if (result.failed) throw result.value;
   return result.value;
 }

@@ -1,10 +1,13 @@
-import { textField } from '../classify/field.js';
+import type { HttpException } from '@nestjs/common';
+import { classify } from '../classify/classify.js';
+import { field } from '../classify/field.js';
 import { classifyIn } from '../engine/failure.js';
 import type { RecordScope } from '../engine/record-scope.js';
 import { storage } from '../engine/scope.js';
 import { enterWriteShownBy } from '../engine/writes.js';
 import type { Claim } from './claim.js';
 import type { ClaimedScope } from './claimed-scope.js';
+import type { FailedResponse } from './http/own-status.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { Outcome } from './record.js';
 
@@ -20,14 +23,18 @@ export interface Result extends Ending {
   unsafeWrite: true | undefined;
 }
 
-/** No retry loop repeats these, yet they say nothing against a later request. */
-const CANCELLATIONS = new Set(['AbortError', 'CanceledError', 'CallCancelledError']);
+/** From a dependency, these speak of our credentials, which will be mended, and not of the request. */
+const CREDENTIALS_REFUSED = new Set<unknown>([401, 403]);
 
-/** Runs `work` in `scope`, which is aborted if the claim is lost. Never rejects. */
+/**
+ * Runs `work` in `scope`, which is aborted if the claim is lost. Never rejects. `failedResponse`
+ * gives the failure, if any, that `work` has set on its HTTP response.
+ */
 export async function runClaimed(
   claim: Claim,
   scope: RecordScope,
   work: () => unknown,
+  failedResponse?: () => FailedResponse | undefined,
 ): Promise<Result> {
   claim.onLost = () => {
     const reason = new IdempotencyError('leaseLost', 'The lease on the idempotency key was lost');
@@ -35,9 +42,9 @@ export async function runClaimed(
   };
   try {
     const value = await storage.run(scope, work);
-    return { failed: false, value, retryable: false, unsafeWrite: undefined };
+    return assessValue(value, failedResponse?.(), scope);
   } catch (error) {
-    return assess(error, scope);
+    return assessError(error, scope);
   } finally {
     claim.onLost = undefined;
     scope.end();
@@ -56,14 +63,40 @@ export async function releaseOnceSettled(
   void Promise.all(scope.attempts).then(conclude);
 }
 
-function assess(error: unknown, scope: RecordScope): Result {
+/** Whether a later request may fare better than one that got this answer. */
+export function isPassingResponse(response: FailedResponse): boolean {
+  return response.status >= 500 || classify(response).kind !== 'permanent';
+}
+
+function assessValue(value: unknown, set: FailedResponse | undefined, scope: RecordScope): Result {
+  const returnsFailure =
+    Object.prototype.toString.call(value) === '[object Response]' &&
+    (value as Response).status >= 400;
+  const passing = set ? isPassingResponse(set) : returnsFailure && !isFinal(value);
+  const unsafeWrite = ((set || returnsFailure) && scope.unsafeWrites > 0) || undefined;
+  return { failed: false, value, retryable: passing && !unsafeWrite, unsafeWrite };
+}
+
+function assessError(error: unknown, scope: RecordScope): Result {
   const verdict = classifyIn(scope, error);
   enterWriteShownBy(scope, error, verdict);
   scope.above?.noteError(error);
-  const passing =
-    verdict.kind !== 'permanent' ||
-    scope.abortion !== undefined ||
-    CANCELLATIONS.has(textField(error, 'name'));
+  const passing = verdict.kind !== 'permanent' || scope.abortion !== undefined || !isFinal(error);
   const unsafeWrite = scope.unsafeWrites > 0 || undefined;
   return { failed: true, value: error, retryable: passing && !unsafeWrite, unsafeWrite };
+}
+
+/**
+ * Judged without the response that came before it. A guess from a handled 404 costs a retry loop one
+ * attempt, but here it would be replayed for a day.
+ */
+function isFinal(error: unknown): boolean {
+  const { kind, status = 0, cancelled } = classify(error);
+  if (kind !== 'permanent' || cancelled || status >= 500) return false;
+  return !CREDENTIALS_REFUSED.has(status) || isHttpException(error);
+}
+
+/** Also one from another copy of Nest. */
+export function isHttpException(error: unknown): error is HttpException {
+  return typeof field(error, 'getStatus') === 'function';
 }

@@ -1,6 +1,7 @@
 // Interceptors, exception filters and serialisers all shape a response after the method returns.
 // So a response is read, and a replay put in its place, only once they are done.
-import type { OutgoingHttpHeader, OutgoingHttpHeaders, ServerResponse } from 'node:http';
+import { ServerResponse, type OutgoingHttpHeader, type OutgoingHttpHeaders } from 'node:http';
+import { field } from '../../classify/field.js';
 
 /** Gets the body, or undefined for one that is streamed. The response waits, then has the result. */
 type Tap = (body: Buffer | undefined) => Promise<Buffer | undefined>;
@@ -14,6 +15,7 @@ interface ResponseHead {
 /** The last place where a response can be seen whole, before any compression. */
 export interface Outlet {
   readonly head: ResponseHead;
+  readonly raw: ServerResponse;
   hasBegun(): boolean;
   setHeader(name: string, value: string | string[] | number): void;
   /** Applies once. With `replacing`, nothing that is written beforehand gets out. */
@@ -32,6 +34,16 @@ interface FastifyReply extends ResponseHead {
 
 export function outletOf(response: ServerResponse | FastifyReply): Outlet {
   return 'raw' in response ? new FastifyOutlet(response) : new NodeOutlet(response);
+}
+
+/** The response that a handler took with `@Res()`, if it did. */
+export function outletAmong(args: unknown[]): Outlet | undefined {
+  const response = args.find(
+    (arg) =>
+      typeof field(arg, 'getHeaders') === 'function' &&
+      (field(arg, 'raw') ?? arg) instanceof ServerResponse,
+  );
+  return response ? outletOf(response as ServerResponse) : undefined;
 }
 
 export function setHead(
@@ -62,6 +74,10 @@ async function runTap(outlet: Outlet, tap: Tap, body: Buffer | undefined): Retur
 
 class NodeOutlet implements Outlet {
   constructor(readonly head: ServerResponse) {}
+
+  get raw(): ServerResponse {
+    return this.head;
+  }
 
   hasBegun(): boolean {
     return this.head.headersSent;
@@ -94,6 +110,10 @@ class NodeOutlet implements Outlet {
 
 class FastifyOutlet implements Outlet {
   constructor(readonly head: FastifyReply) {}
+
+  get raw(): ServerResponse {
+    return this.head.raw;
+  }
 
   hasBegun(): boolean {
     return this.head.sent || this.head.raw.headersSent;

@@ -5,15 +5,22 @@ import type { Runtime } from '../../engine/runtime.js';
 import { Claim } from '../claim.js';
 import { ClaimedScope } from '../claimed-scope.js';
 import type { RecordKeeper, Use } from '../record-keeper.js';
-import type { Outcome } from '../record.js';
-import { releaseOnceSettled, runClaimed, type Ending, type Result } from '../run-claimed.js';
+import { NOT_STORED, type Outcome } from '../record.js';
+import {
+  isHttpException,
+  isPassingResponse,
+  releaseOnceSettled,
+  runClaimed,
+  type Ending,
+  type Result,
+} from '../run-claimed.js';
 import { keepsItsClass } from '../stored-error.js';
 import type { Outlet } from './outlet.js';
+import { watchOwnStatus } from './own-status.js';
 import { responseAccessOf, type ResponseAccess } from './route-metadata.js';
 import { readResponse, replaceResponse, REPLAYED_HEADER, standInFor } from './stored-response.js';
 
 const MAX_BODY_BYTES = 1024 * 1024;
-const NOT_STORED: Outcome = { state: 'notStored' };
 
 /** One request to an `@Idempotent` route. */
 export class RouteCall {
@@ -45,8 +52,13 @@ export class RouteCall {
   ): Promise<Result> {
     const before = this.outlet.head.getHeaders();
     const scope = new ClaimedScope(this.runtime, claim.id, this.use.method);
-    const result = await runClaimed(claim, scope, () =>
-      lastValueFrom(next.handle(), { defaultValue: undefined }),
+    const ownStatus = watchOwnStatus(this.outlet, scope);
+    const result = await runClaimed(
+      claim,
+      scope,
+      () => lastValueFrom(next.handle(), { defaultValue: undefined }),
+      // The status may then be that of an interceptor's error.
+      () => (listener.closed ? undefined : ownStatus()),
     );
     const { failed, value, unsafeWrite } = result;
     const access = responseAccessOf(this.use.method);
@@ -54,16 +66,23 @@ export class RouteCall {
     // With no result, it may have answered by way of `request.res`. With one, a time limit did.
     const sentByHandler = begun && (access !== 'none' || (value === undefined && !listener.closed));
     const refusedByPipe = failed && !scope.handlerBegan && !unsafeWrite;
+    // No filter has said what it stands for, and by default it is a 500.
+    const lateFault =
+      failed && (begun || listener.closed) && !isHttpException(value) && !unsafeWrite;
+    // `res.send()` and then a throw: the client has been told of a success.
+    const threwAfterSending = failed && begun && access === 'sends';
+    const release = (): Promise<void> =>
+      releaseOnceSettled(claim, scope, (late) => this.unshaped(late, access));
 
-    if (refusedByPipe || (result.retryable && !(begun && access === 'sends'))) {
-      await releaseOnceSettled(claim, scope, (late) => this.unshaped(late, access));
+    if (refusedByPipe || ((result.retryable || lateFault) && !threwAfterSending)) {
+      await release();
     } else if (sentByHandler || (!failed && (access === 'sends' || isStream(value)))) {
       await claim.finish({ ...NOT_STORED, unsafeWrite });
     } else if (begun || listener.closed) {
       await claim.finish({ ...this.unshaped(result, access), unsafeWrite });
     } else {
       this.final = result;
-      this.storeResponse(claim, result, before);
+      this.storeResponse(claim, result, before, release);
     }
     return result;
   }
@@ -82,6 +101,7 @@ export class RouteCall {
     claim: Claim,
     { failed, unsafeWrite }: Result,
     before: OutgoingHttpHeaders,
+    release: () => Promise<void>,
   ): void {
     let finished: Promise<void> | undefined;
     const finish = (outcome: Outcome): Promise<void> =>
@@ -90,8 +110,15 @@ export class RouteCall {
     const timer = setTimeout(() => void finish(NOT_STORED), this.keeper.leaseMs).unref();
     this.outlet.tap(async (body) => {
       clearTimeout(timer);
-      const storable = body !== undefined && body.length <= MAX_BODY_BYTES;
-      await finish(storable ? readResponse(this.outlet, before, body, failed) : NOT_STORED);
+      const { head } = this.outlet;
+      const answer = { status: head.statusCode, headers: head.getHeaders() };
+      // Permanent as the error is, it may be answered with a 500: a bug, or a dependency's 404.
+      if (failed && !unsafeWrite && answer.status >= 400 && isPassingResponse(answer)) {
+        await (finished ??= release());
+      } else {
+        const storable = body !== undefined && body.length <= MAX_BODY_BYTES;
+        await finish(storable ? readResponse(this.outlet, before, body, failed) : NOT_STORED);
+      }
       return undefined;
     }, false);
   }
