@@ -70,11 +70,16 @@ export class DeferredMethod {
     this.options = own;
   }
 
+  requireLastingName(instance: object): void {
+    if (this.name === undefined) this.site.requireLastingName(ownerOf(instance));
+  }
+
   planFor(binding: Binding, instance: object): Plan {
     const owner = ownerOf(instance);
     const plans = this.plans.get(binding.runtime) ?? new Map<Owner, Plan>();
     let plan = plans.get(owner);
     if (plan) return plan;
+    this.requireLastingName(instance);
     const name = binding.freeName(this.site.nameIn(owner));
     const setting = new Setting(name);
     const layers = binding.book.layers(this.policyName, this.options, setting, [DEFAULTS]);

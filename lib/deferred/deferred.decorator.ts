@@ -1,5 +1,5 @@
 import { bindingOf, type Binding } from '../nest/binding.js';
-import { declarationsOf, Site } from '../nest/decorated-method.js';
+import { Site } from '../nest/decorated-method.js';
 import { RETRYABLE, type RetryableMethod } from '../nest/retryable-method.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { DEFERRED, DeferredMethod, type DeferredOptions } from './deferred-method.js';
@@ -23,8 +23,12 @@ export function Deferred(options?: DeferredOptions | string): DeferredDecorator 
         `${site.nameIn()}: @Deferred is on a static method. Put it on an instance method of a provider.`,
       );
     }
-    const below = declarationsOf<Partial<RetryableMethod>>(target, RETRYABLE);
-    if (below.some(({ site: other }) => other?.target === target && other.key === key)) {
+    if (site.below('@Deferred').length > 0) {
+      throw new RetryConfigError(
+        `${site.nameIn()}: @Deferred is there twice, so its job would only store another. Keep one.`,
+      );
+    }
+    if (site.below('@Retryable').length > 0) {
       throw new RetryConfigError(
         `${site.nameIn()}: @Retryable is below @Deferred, where it would get one attempt and replace the job's idempotencyKey with one that changes. Give its options to @Deferred instead.`,
       );
@@ -40,6 +44,8 @@ export function Deferred(options?: DeferredOptions | string): DeferredDecorator 
     });
     site.replaceWith(function (this: unknown, ...args) {
       try {
+        // A call made during boot comes before the check at start-up.
+        if (this) method.requireLastingName(this);
         return queueOf(bindingOf(this), site).store(this as object, method, args);
       } catch (error) {
         return Promise.reject(error);

@@ -48,8 +48,10 @@ export class IdempotencyExplorer implements OnModuleInit {
         const name = method.nameFor(subject);
         const first = names.get(name) ?? { method, owner };
         if (first.method !== method || first.owner !== owner) {
+          // An override and the method that it hides differ only in where they were written.
+          const [one, other] = first.owner === owner ? [] : [first.owner, owner];
           throw new RetryConfigError(
-            `${first.method.site.nameIn(first.owner)} and ${method.site.nameIn(owner)} would both store ` +
+            `${first.method.site.nameIn(one)} and ${method.site.nameIn(other)} would both store ` +
               `under the name '${name}'. Give each its own: @Idempotent({ name }).`,
           );
         }

@@ -1,10 +1,9 @@
-import type { Type } from '@nestjs/common';
 import { ownerOf, type Site } from '../nest/decorated-method.js';
 import { readOptions, type Readers } from '../settings/read-options.js';
 import { readBoolean, readFunction, readName } from '../settings/readers.js';
 import { RetryConfigError, Setting } from '../settings/setting.js';
+import { readClasses, type Classes } from './classes.js';
 import { readTtl } from './idempotency.options.js';
-import type { Classes } from './stored-value.js';
 
 /** The kind of declaration, and the metadata by which a route's handler names its own. */
 export const IDEMPOTENT = Symbol.for('nestjs-retryable.idempotent');
@@ -26,14 +25,7 @@ const readers: Readers<MethodSettings> = {
   fingerprint: readFunction,
   ttl: readTtl,
   name: readName,
-  classes: (value, setting) => {
-    if (!Array.isArray(value)) return setting.reject(value, 'Use a list of classes.');
-    const types = value.map((type, index) => readFunction<Type>(type, setting.child(index)));
-    const classes = new Map(types.map((type) => [type.name, type]));
-    return classes.size === new Set(types).size
-      ? classes
-      : setting.reject(value, 'Give each class a name of its own.');
-  },
+  classes: readClasses,
 };
 
 /** One `@Idempotent` method. Without `key`, it is a route's handler. */
@@ -60,7 +52,10 @@ export class IdempotentMethod {
 
   /** The name under which its records are stored. */
   nameFor(instance: object): string {
-    return this.options.name ?? this.site.nameIn(ownerOf(instance));
+    if (this.options.name !== undefined) return this.options.name;
+    const owner = ownerOf(instance);
+    this.site.requireLastingName(owner);
+    return this.site.nameIn(owner);
   }
 
   refuse(problem: string): never {

@@ -1,7 +1,6 @@
 import { Inject, Optional, UseInterceptors, type Type } from '@nestjs/common';
 import { isObservable } from 'rxjs';
-import { declarationsOf, Site } from '../nest/decorated-method.js';
-import { RETRYABLE } from '../nest/retryable-method.js';
+import { Site } from '../nest/decorated-method.js';
 import type { Duration, Switch } from '../settings/readers.js';
 import { noteHandlerBegan, tieAttemptsToClaim } from './claimed-scope.js';
 import { IdempotencyInterceptor } from './http/idempotency.interceptor.js';
@@ -19,8 +18,11 @@ interface RecordOptions {
   ttl?: Duration;
   /** The name in a record's identity, which then survives a rename. Default: `Class.method`. */
   name?: string;
-  /** Classes whose instances may be in a stored result or error. Default: none. */
-  classes?: Type[];
+  /**
+   * Classes whose instances may be in a stored result or error. As `{ Receipt }`, they are stored
+   * under their keys, which a minifier keeps. Default: none.
+   */
+  classes?: Type[] | Record<string, Type>;
 }
 
 export interface IdempotentRouteOptions extends RecordOptions {
@@ -60,9 +62,7 @@ export function Idempotent(options: object = {}): MethodDecorator {
 
 /** A `@Retryable` that is written below has already wrapped the method's body. */
 function reachBeneathRetryable(method: IdempotentMethod): void {
-  const { target, key } = method.site;
-  for (const { site } of declarationsOf<{ site: Site }>(target, RETRYABLE)) {
-    if (site.target !== target || site.key !== key) continue;
+  for (const site of method.site.below('@Retryable')) {
     Object.assign(site, { method: tieAttemptsToClaim(method, site.method) });
   }
 }

@@ -1,6 +1,7 @@
 import * as nest from '@nestjs/common';
 import { types } from 'node:util';
-import { decodeValue, encodeValue, type Classes } from './stored-value.js';
+import { listedName, type Classes } from './classes.js';
+import { decodeValue, encodeValue } from './stored-value.js';
 
 interface ErrorParts {
   /** The names of its class and of that class's ancestors, nearest first. */
@@ -9,14 +10,20 @@ interface ErrorParts {
   fields: Record<string, unknown>;
 }
 
-const LANGUAGE_ERRORS = { TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError };
+const LANGUAGE_ERRORS: Classes = new Map(
+  Object.entries({ TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError }),
+);
+/** By their exported names, since a minified bundle has renamed the classes themselves. */
+const NEST_ERRORS: Classes = new Map(
+  Object.entries(nest).filter(([name]) => name.endsWith('Exception')) as [string, nest.Type][],
+);
 
 /** Keeps the fields that are plain data, and so drops sockets and a client's request settings. */
 export function encodeError(error: unknown, classes: Classes): string {
   if (!isError(error)) return encodeValue({ thrown: error }, classes);
   const fields = Object.entries(error).filter(([, value]) => isStorable(value, classes));
   const parts: ErrorParts = {
-    lineage: lineageOf(error),
+    lineage: lineageOf(error, classes),
     message: error.message,
     fields: { ...Object.fromEntries(fields), name: error.name },
   };
@@ -36,7 +43,7 @@ export function decodeError(text: string, classes: Classes): unknown {
 /** Whether the error would come back as an instance of its own class, rather than of an ancestor. */
 export function keepsItsClass(error: unknown, classes: Classes): boolean {
   if (!isError(error)) return true;
-  const { name } = error.constructor;
+  const [name] = lineageOf(error, classes);
   return name === 'Error' || classNamed(name, classes) === error.constructor;
 }
 
@@ -45,15 +52,13 @@ function isError(value: unknown): value is Error {
 }
 
 function classNamed(name: string, classes: Classes): nest.Type | undefined {
-  if (classes.has(name)) return classes.get(name);
-  const known: object = name.endsWith('Exception') ? nest : LANGUAGE_ERRORS;
-  return Object.hasOwn(known, name) ? (known as Record<string, nest.Type>)[name] : undefined;
+  return classes.get(name) ?? NEST_ERRORS.get(name) ?? LANGUAGE_ERRORS.get(name);
 }
 
-function lineageOf(error: object): string[] {
+function lineageOf(error: object, classes: Classes): string[] {
   const names: string[] = [];
   for (let link = Reflect.getPrototypeOf(error); link; link = Reflect.getPrototypeOf(link)) {
-    names.push(link.constructor.name);
+    names.push(listedName(link, classes) ?? listedName(link, NEST_ERRORS) ?? link.constructor.name);
   }
   return names;
 }

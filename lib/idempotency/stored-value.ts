@@ -1,10 +1,8 @@
 // The serialiser brings an instance back as a plain object. That would undo @Exclude() and all else
 // that goes by the class, so an instance is stored only if its class can be given back to it.
-import type { Type } from '@nestjs/common';
 import { types } from 'node:util';
 import { deserialize, serialize, UnstorableValueError } from '../serialization/serialization.js';
-
-export type Classes = ReadonlyMap<string, Type>;
+import { listedName, type Classes } from './classes.js';
 
 /** Throws for a value that would not come back as it is. */
 export function encodeValue(value: unknown, classes: Classes): string {
@@ -36,14 +34,15 @@ function findInstances(root: unknown, classes: Classes): [object, string][] {
     }
     const prototype = Reflect.getPrototypeOf(value);
     if (prototype && Reflect.getPrototypeOf(prototype)) {
-      const name = prototype.constructor?.name;
-      if (classes.get(name)?.prototype !== prototype) {
+      const listed = listedName(prototype, classes);
+      if (listed === undefined) {
+        const name = prototype.constructor?.name;
         throw new UnstorableValueError(
           `The result holds an instance of ${name}. Return plain data or, if the class has ` +
             `only fields, add the option classes: [${name}].`,
         );
       }
-      instances.push([value, name]);
+      instances.push([value, listed]);
     }
     Object.values(value).forEach(visit);
   }

@@ -1,6 +1,7 @@
 import type { Method } from '../engine/call.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { injectBinding } from './binding.js';
+import { hasMinifiedName, KEEP_NAMES } from './minified-name.js';
 
 /** A class, by way of what all of its instances share. */
 export interface Owner {
@@ -8,13 +9,15 @@ export interface Owner {
   readonly prototype: object;
 }
 
+const SITES = Symbol.for('nestjs-retryable.sites');
+
 /** Where one of our decorators was put. */
 export class Site {
   readonly method: Method;
   readonly owner: Owner;
 
   constructor(
-    decorator: string,
+    private readonly decorator: string,
     readonly target: object,
     readonly key: string | symbol,
     private readonly descriptor: PropertyDescriptor | undefined,
@@ -33,6 +36,22 @@ export class Site {
     return `${owner.name || this.owner.name}.${String(this.key)}`;
   }
 
+  /** For a decorator that stores under `nameIn(owner)`, which the next build must find again. */
+  requireLastingName(owner: Owner): void {
+    if (!hasMinifiedName(owner.name ? owner : this.owner)) return;
+    throw new RetryConfigError(
+      `${this.nameIn(owner)} stores under the name of its class, which a minifier has made and the next build will change. Give it a name of its own, ${this.decorator}({ name }), or ${KEEP_NAMES}.`,
+    );
+  }
+
+  /** The uses of `decorator` that are written below this one, on the same method. */
+  below(decorator: string): Site[] {
+    return declarationsOf<Site>(this.owner.prototype, SITES).filter(
+      (site) =>
+        site.decorator === decorator && site.target === this.target && site.key === this.key,
+    );
+  }
+
   /** Puts `wrapper` in the method's place, with its name and all that other decorators have put on it. */
   replaceWith(wrapper: Method): void {
     const { method } = this;
@@ -45,6 +64,7 @@ export class Site {
       Reflect.defineMetadata(key, Reflect.getOwnMetadata(key, method), wrapper);
     }
     this.descriptor!.value = wrapper;
+    this.declare(SITES, this);
     if (typeof this.target !== 'function') injectBinding(this.target);
   }
 
