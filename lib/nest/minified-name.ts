@@ -1,6 +1,9 @@
 // Jobs and records are stored under a class's name. A minifier calls the class `r` in one build and
 // `t` in the next, and what the first build stored is then never found again.
-import type { Owner } from './decorated-method.js';
+
+interface Named {
+  readonly name: string;
+}
 
 const LONGEST_MINIFIED_NAME = 3;
 /** Compilers and people put a space before the brace, or a line break after it. */
@@ -13,7 +16,7 @@ const LONG_PARAMETER = /\b(?:async [\w$]+|constructor)\((?:[\w$]+,\s?)*[\w$]{3,}
 export const KEEP_NAMES = "have the minifier keep class names (esbuild's keepNames)";
 
 /** A short name alone proves nothing: `Db` and `S3` are real ones. */
-export function hasMinifiedName(type: Owner): boolean {
+export function hasMinifiedName(type: Named): boolean {
   const { name } = type;
   if (name.length > LONGEST_MINIFIED_NAME) return false;
   const source = Function.prototype.toString.call(type);
@@ -22,7 +25,7 @@ export function hasMinifiedName(type: Owner): boolean {
 }
 
 /** `keepNames` overwrites `name`. Only the error of a call without `new` shows what it was. */
-function nameInSource(type: Owner): string {
+function nameInSource(type: Named): string {
   let message = '';
   try {
     (type as unknown as () => void)();

@@ -1,3 +1,4 @@
+import { jest } from '@jest/globals';
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 import { Idempotent, MemoryIdempotencyStore } from 'nestjs-retryable/idempotency';
@@ -25,9 +26,9 @@ async function shareWhenFull(store: MemoryIdempotencyStore, add: (n: number) => 
   await expect(fill()).rejects.toThrow(/is full|is unavailable/);
   const full = bytesInUse();
   // The difference is then the records alone, without the code that was compiled on the way.
-  const { now } = performance;
-  performance.now = () => Infinity;
-  await store.clearExpired().finally(() => (performance.now = now));
+  const clock = jest.spyOn(performance, 'now').mockReturnValue(Infinity);
+  await store.clearExpired();
+  clock.mockRestore();
   return (full - bytesInUse()) / LIMIT;
 }
 
