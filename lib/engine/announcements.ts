@@ -7,9 +7,17 @@ export function announceRetry(
   { plan, attempts }: CallState,
   failure: Failure,
   waitMs: number,
+  overlongRetryAfterMs: number | undefined,
 ): void {
   const error = summarize(failure.value, failure.verdict);
-  plan.runtime.events.emit({ type: 'retry', method: plan.name, attempt: attempts, waitMs, error });
+  plan.runtime.events.emit({
+    type: 'retry',
+    method: plan.name,
+    attempt: attempts,
+    waitMs,
+    error,
+    overlongRetryAfterMs,
+  });
 }
 
 export function announceHedge({ plan, attempts }: CallState): void {

@@ -25,6 +25,8 @@ export interface Stoppable {
 export class Attempt extends Scope {
   /** Read only if something depends on it. */
   startedAt: number | undefined = undefined;
+  /** The limit from above when it started. A write of its own may lift that. */
+  startedUnder: TimeLimit | undefined = undefined;
   /** An earlier attempt of the same call that is still running. */
   rival: Attempt | undefined = undefined;
   /** The attempt itself, when the method is declared not to be idempotent. */
@@ -73,6 +75,7 @@ export class Attempt extends Scope {
   /** Starts the clock, and the earlier of the attempt's limit and the call's. */
   time(startedAt: number, callDeadline: number): void {
     this.startedAt = startedAt;
+    this.startedUnder = this.above?.limiting;
     const dueAt = startedAt + this.ledger.plan.policy.attemptTimeout;
     if (dueAt < callDeadline) this.setLimit(new TimeLimit(dueAt, 'attempt', this));
     else if (callDeadline < Infinity) this.setLimit(new TimeLimit(callDeadline, 'call', this));

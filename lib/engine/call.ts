@@ -17,11 +17,21 @@ import {
 } from './announcements.js';
 import { Attempt, type AttemptOwner } from './attempt.js';
 import * as rules from './decision.js';
-import { assessError, assessResult, discard, imposedFailure, type Failure } from './failure.js';
+import {
+  assessError,
+  assessResult,
+  discard,
+  holdsNothing,
+  imposedFailure,
+  type Failure,
+} from './failure.js';
 import { admitHedge, mayHedge, shareFlag, unlinkRival } from './hedging.js';
+import { Leftovers } from './leftovers.js';
 import type { Plan } from './plan.js';
 import { binding, storage, type Abortion, type Scope } from './scope.js';
+import { abortionBy, signalsAmong, watchSignal } from './signals.js';
 import type { TimeLimit } from './time-limit.js';
+import type { Pause } from './pause.js';
 import { Waiter } from './waiter.js';
 import { enterWriteShownBy } from './writes.js';
 
@@ -59,6 +69,9 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   /** The budget that has paid for a retry which is yet to start. */
   private paidBy: RetryBudget | undefined = undefined;
   protected timingWeight = 0;
+  spentBody = false;
+  private left: Leftovers | undefined = undefined;
+  private unwatchArguments: (() => void)[] | undefined = undefined;
 
   constructor(
     readonly plan: Plan,
@@ -84,6 +97,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   get durable(): boolean {
     return false;
+  }
+
+  get leftovers(): Leftovers {
+    return (this.left ??= new Leftovers((attempt) => this.refuseSpentBody(attempt as Attempt)));
   }
 
   get ignoresFlags(): boolean {
@@ -207,6 +224,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   private launch(dependency: Dependency, admission: Admission | undefined, time?: number): Attempt {
+    if (this.left?.uploads.size) {
+      this.abortable = true;
+      this.keepContext();
+    }
     const attempt = this.newAttempt(++this.attempts);
     this.plan.counters.attempts++;
     if (this.attempts > 1) this.noteRetry();
@@ -219,7 +240,25 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   private noteRetry(): void {
     this.plan.counters.retries++;
     this.paidBy = undefined;
-    if (this.failure?.returned) discard(this.failure.value);
+    if (!this.running) this.left?.releaseResponses();
+    // If the body of the retry turns out to be spent, this is the call's answer after all.
+    if (this.failure?.returned && !this.left?.uploads.size) discard(this.failure.value);
+  }
+
+  private refuseSpentBody(attempt: Attempt): void {
+    if (!this.stopAwaiting(attempt)) return;
+    this.spentBody = true;
+    const reason = new Error('This request was not sent: an earlier attempt has read its body');
+    attempt.abort({ cause: 'cancelled', reason });
+    attempt.conclude('ignored');
+    if (!this.running) this.inContext(() => this.stop('unsafeWrite', this.failure!));
+  }
+
+  protected override wait(until: number, stopsWith?: StopReason): Pause {
+    this.unwatchArguments ??= signalsAmong(this.args).map((signal) =>
+      watchSignal(signal, () => this.running || this.abort(abortionBy(signal))),
+    );
+    return super.wait(until, stopsWith);
   }
 
   private time(attempt: Attempt, startedAt: number): void {
@@ -309,7 +348,6 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   protected failed(attempt: Attempt, failure: Failure): void {
     const { verdict, value } = failure;
-    if (verdict.noEffect) attempt.write?.retract();
     enterWriteShownBy(attempt, value, verdict);
     failure.excused = rules.isExcused(this, failure, attempt);
     attempt.conclude(rules.outcomeOf(failure));
@@ -328,7 +366,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     if (typeof decision === 'string') return this.stop(decision, failure);
 
     const waitMs = (failure.waitMs = decision);
-    announceRetry(this, failure, waitMs);
+    announceRetry(this, failure, waitMs, rules.overlongRetryAfter(this, failure));
     if (this.finished) return;
     if (this.plan.policy.onRetry) void this.awaitOnRetry(failure, waitMs);
     else this.backOff(waitMs);
@@ -429,6 +467,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     this.inContext(() => this.interrupt(abortion));
   }
 
+  outOfCallersTime(): void {
+    if (!this.finished) this.inContext(() => this.interrupt());
+  }
+
   /** Ends the call now: for a cancellation if that is the cause, and otherwise for its deadline. */
   private interrupt(inherited?: Abortion): void {
     const cancellation = inherited?.cause === 'cancelled' ? inherited : undefined;
@@ -510,6 +552,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
         above.raiseFlag(rules.refusedForMs(failure, reason));
     }
     this.plan.counters.countStop('failures', reason);
+    if (!returned && holdsNothing(value)) this.left?.releaseResponses();
     this.finish();
     this.deliver(returned, value);
   }
@@ -520,10 +563,11 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     this.host?.detach(this);
     if (this.pause !== undefined) this.endPause();
     if (this.running !== undefined) this.abandonAll();
+    this.unwatchArguments?.forEach((unwatch) => unwatch());
     counters.inFlight--;
     if (this.timingWeight > 0) counters.durations.record(this.startedAt!, this.timingWeight);
     // Timers and sockets made inside keep their scope alive, and through it this call.
-    this.self = this.parent = this.failure = this.context = undefined;
+    this.self = this.parent = this.failure = this.context = this.left = undefined;
     this.args = NO_ARGUMENTS;
   }
 

@@ -9,6 +9,7 @@ import type { Attempt } from './attempt.js';
 import type { Failure } from './failure.js';
 import type { Plan } from './plan.js';
 import type { Scope } from './scope.js';
+import { abortionBy, signalsAmong } from './signals.js';
 import { hasSpentStream } from './streams.js';
 
 // Every rule about whether and when a call is retried. Nothing here changes any state.
@@ -19,6 +20,8 @@ export interface CallState {
   readonly args: unknown[];
   readonly attempts: number;
   readonly unsafeWrites: number;
+  /** A retry was about to send a stream that an earlier attempt had read. */
+  readonly spentBody: boolean;
   readonly above: Scope | undefined;
   /** The earlier of `totalTimeout` and the inherited deadline. */
   readonly deadline: number;
@@ -30,6 +33,9 @@ export interface CallState {
 const LEAST_WAIT_AFTER_REFUSAL_MS = 50;
 /** The time that an attempt with no `attemptTimeout` needs for its failure to count. */
 const FAIR_CHANCE_MS = 5000;
+
+/** A job or an endless call has no `maxRetryAfter`, but a server's mistake must not park it for a year. */
+const LONGEST_RETRY_AFTER_MS = 24 * 3_600_000;
 
 const REFUSALS: readonly StopReason[] = ['circuitOpen', 'rateLimited', 'bulkheadFull'];
 const HOLDS: readonly StopReason[] = [...REFUSALS, 'budget', 'retryAfterTooLong'];
@@ -43,8 +49,8 @@ export function decide(
 ): StopReason | number {
   const { policy } = call.plan;
   const { verdict, imposed } = failure;
+  if (isCancellation(call, failure)) return 'cancelled';
   if (!failure.rule) return 'notRetryable';
-  if (imposed === 'cancelled') return imposed;
   if (failure.ran && harmOfRepeat(call)) return 'unsafeWrite';
 
   const patient = isPatient(call, failure);
@@ -55,20 +61,45 @@ export function decide(
   const restraint = restraintOn(call);
   if (restraint) return restraint;
 
-  const retryAfterMs = verdict.retryAfterMs ?? 0;
-  if (retryAfterMs > policy.maxRetryAfter && !patient) return 'retryAfterTooLong';
+  const askedMs = verdict.retryAfterMs ?? 0;
+  if (askedMs > policy.maxRetryAfter && !patient) return 'retryAfterTooLong';
+  const retryAfterMs = Math.min(askedMs, Math.max(policy.maxRetryAfter, LONGEST_RETRY_AFTER_MS));
   const least = imposed ? Math.max(retryAfterMs, LEAST_WAIT_AFTER_REFUSAL_MS) : retryAfterMs;
   const waitMs = Math.max(least, backoffFor(call, failure, previousWait));
   return outlastsDeadline(call, waitMs) ? 'deadline' : waitMs;
 }
 
-export function outlastsDeadline({ deadline }: CallState, waitMs: number): boolean {
+/** The server's `Retry-After`, if it is longer than any wait that the policy would choose. */
+export function overlongRetryAfter(call: CallState, failure: Failure): number | undefined {
+  const askedMs = failure.verdict.retryAfterMs ?? 0;
+  if (failure.imposed || askedMs <= call.plan.policy.maxRetryAfter) return undefined;
+  const longestMs = scheduleFor(call, failure).longest(maxAttemptsFor(call, failure) - 1) ?? 0;
+  return askedMs > Math.min(longestMs, LONGEST_RETRY_AFTER_MS) ? askedMs : undefined;
+}
+
+/** The caller has left: by a signal among the arguments, or by an abort that `retryOn` does not claim. */
+function isCancellation(call: CallState, { imposed, rule, verdict }: Failure): boolean {
+  if (imposed === 'cancelled') return true;
+  // A job has no caller, and would be taken for one that a shutdown has interrupted.
+  if (call.durable) return false;
+  return (verdict.cancelled && !rule) || abortedArgument(call) === 'cancelled';
+}
+
+function abortedArgument({ args }: CallState): 'deadline' | 'cancelled' | undefined {
+  const signal = signalsAmong(args).find(({ aborted }) => aborted);
+  return signal && abortionBy(signal).cause;
+}
+
+export function outlastsDeadline(call: CallState, waitMs: number): boolean {
+  const retryUntil = call.attempts > 0 ? call.above?.callerDeadline : undefined;
+  const deadline = Math.min(call.deadline, retryUntil ?? Infinity);
   return deadline < Infinity && now() + waitMs >= deadline;
 }
 
 /** What forbids another attempt just now, whatever the last one did. */
 export function obstacleTo(call: CallState): StopReason | undefined {
-  return call.attempts > 0 && harmOfRepeat(call) ? 'unsafeWrite' : restraintOn(call);
+  if (call.attempts > 0 && harmOfRepeat(call)) return 'unsafeWrite';
+  return restraintOn(call) ?? (outlastsDeadline(call, 0) ? 'deadline' : undefined);
 }
 
 export function isCancelled(call: CallState): boolean {
@@ -78,12 +109,12 @@ export function isCancelled(call: CallState): boolean {
 function restraintOn(call: CallState): StopReason | undefined {
   if (call.durable) return undefined;
   if (!call.plan.runtime.retriesEnabled || call.above?.held) return 'retryNotAllowed';
-  return isCancelled(call) ? 'cancelled' : undefined;
+  return isCancelled(call) ? 'cancelled' : abortedArgument(call);
 }
 
 function harmOfRepeat(call: CallState): SafetyRule | undefined {
   if (call.unsafeWrites > 0) return 'unsafeWrite';
-  return hasSpentStream(call.args) ? 'spentStream' : undefined;
+  return call.spentBody || hasSpentStream(call.args) ? 'spentStream' : undefined;
 }
 
 /** The safety rule, if any, that is behind a stop. */
@@ -142,16 +173,16 @@ export function patienceForBudget(call: CallState, failure: Failure): number {
 
 /** Whether a failure is owed to an inherited deadline that left the attempt no fair chance. */
 export function isExcused(call: CallState, failure: Failure, attempt?: Attempt): boolean {
-  const { imposed, verdict, value } = failure;
-  if (imposed === 'cancelled') return true;
+  const { verdict, value } = failure;
+  if (isCancellation(call, failure)) return true;
   if (!verdict.timedOutDownstream && !(value instanceof DeadlineExceededError)) return false;
-  const inherited = call.above?.limiting;
+  const inherited = call.above?.limiting ?? attempt?.startedUnder;
   if (!inherited || inherited.origin === 'service') return false;
   if (inherited.dueAt > (attempt?.limit?.dueAt ?? call.deadline)) return false;
   if (!attempt) return true;
   const { attemptTimeout } = call.plan.policy;
   const fairChance = attemptTimeout < Infinity ? attemptTimeout / 2 : FAIR_CHANCE_MS;
-  return inherited.dueAt - attempt.startedAt! < fairChance;
+  return inherited.dueAt - (attempt.startedAt ?? now()) < fairChance;
 }
 
 /** What a failed attempt says of its dependency. A nested call's refusal never reached it. */
@@ -170,7 +201,7 @@ export function runsFallback(call: CallState, failure: Failure, reason: StopReas
  * in the ledger of every call and request that could repeat it.
  */
 export function raisesFlag(call: CallState, failure: Failure, reason: StopReason): boolean {
-  if (failure.verdict.flagged || failure.verdict.vetoed) return true;
+  if (failure.verdict.flagged || (failure.verdict.vetoed && failure.rule)) return true;
   if (call.plan.policy.retryAt === 'everyLevel' || !failure.rule) return false;
   const switchedOff = reason === 'retryNotAllowed' && !call.plan.runtime.retriesEnabled;
   return call.attempts > 1 || switchedOff || HOLDS.includes(reason);

@@ -1,4 +1,6 @@
+import { types } from 'node:util';
 import { classify, type Verdict } from '../classify/classify.js';
+import { field, isObject } from '../classify/field.js';
 import type { Matcher } from '../classify/matcher.js';
 import { AttemptTimeoutError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
@@ -6,7 +8,7 @@ import type { Policy, Rule } from '../policy/policy.js';
 import { refusePromise } from '../settings/user-function.js';
 import type { Attempt } from './attempt.js';
 import type { Plan } from './plan.js';
-import { hasFailed, type Findings, type Scope } from './scope.js';
+import type { Findings, Scope } from './scope.js';
 
 /** The rule of an error that is retried as the policy says. */
 const BY_POLICY: Rule = { when: [] };
@@ -17,7 +19,7 @@ export class Failure {
   waitMs: number | undefined = undefined;
   /** Set if the call ended on it. */
   stoppedFor: StopReason | undefined = undefined;
-  /** A caller's short deadline caused it, so it says nothing about the dependency. */
+  /** A caller's cancellation or short deadline caused it, so it says nothing about the dependency. */
   excused = false;
   /** Whether the method ran. The attempt itself is let go, as a call may wait for long. */
   readonly ran: boolean;
@@ -44,14 +46,39 @@ export function imposedFailure(reason: StopReason, error: unknown, attempt?: Att
   return new Failure(error, false, classify(error), rule, attempt, reason);
 }
 
-/** Judges an error together with the last response that its scope saw, if that one failed. */
+/** Judges an error together with the failed response that caused it, if its scope saw one. */
 export function classifyIn({ lastResponse }: Scope, error: unknown): Verdict {
-  return classify(error, lastResponse && hasFailed(lastResponse) ? lastResponse : undefined);
+  if (!lastResponse?.failed) return classify(error);
+  const { signals, justArrived, keyInUse } = lastResponse;
+  // An error that has the response's status is no guess, however late it is thrown.
+  const own = justArrived ? undefined : classify(error);
+  if (own && (own.status === undefined || own.status !== signals.status)) return own;
+  const verdict = classify(error, signals);
+  return keyInUse && verdict.status === 409 ? { ...verdict, kind: 'transient' } : verdict;
 }
 
 export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failure {
   const verdict = classifyIn(attempt, error);
-  return new Failure(error, false, verdict, ruleFor(plan, error, verdict), attempt);
+  return failureOf(error, false, verdict, ruleFor(plan, error, verdict), attempt);
+}
+
+function failureOf(
+  value: unknown,
+  returned: boolean,
+  verdict: Verdict,
+  rule: Rule | undefined,
+  attempt: Attempt,
+): Failure {
+  // A server that forbids a retry of a 401 cannot know that `onRetry` fetches a new token.
+  const overruled =
+    verdict.vetoed && rule?.when.some((each) => each.namesStatus && each.matches(value, verdict));
+  return new Failure(
+    value,
+    returned,
+    overruled ? { ...verdict, vetoed: false } : verdict,
+    rule,
+    attempt,
+  );
 }
 
 /** Undefined if the result is a success. */
@@ -65,9 +92,9 @@ export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Fai
     if (retryOnResult) plan.reportFault('retryOnResult', fault);
     return undefined;
   }
-  const verdict = classify(result);
+  const verdict = isResponse(result) ? classifyIn(attempt, result) : classify(result);
   const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, verdict);
-  return rule && new Failure(result, true, verdict, rule, attempt);
+  return rule && failureOf(result, true, verdict, rule, attempt);
 }
 
 function ruleFor(plan: Plan, error: unknown, verdict: Verdict): Rule | undefined {
@@ -112,4 +139,11 @@ export function discard(result: unknown): void {
   } catch {
     // It only looked like a Response.
   }
+}
+
+/** Whether a caller who catches `error` can reach no response through it, as through a client's error. */
+export function holdsNothing(error: unknown): boolean {
+  if (!isObject(error)) return true;
+  const isPlain = types.isNativeError(error) && error.constructor.name === 'Error';
+  return isPlain && !Object.getOwnPropertyNames(error).some((key) => isObject(field(error, key)));
 }

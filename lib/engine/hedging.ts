@@ -1,5 +1,4 @@
 import type { Admission, Dependency } from '../protection/dependency.js';
-import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
 import { isFlagged, obstacleTo, type CallState } from './decision.js';
 import type { Failure } from './failure.js';
@@ -11,7 +10,7 @@ export function mayHedge(call: CallState, latest: Attempt): boolean {
   for (let each: Attempt | undefined = latest; each; each = each.rival) {
     if (each.flagged) return false;
   }
-  return !obstacleTo(call) && !hasStream(call.args) && now() < call.deadline;
+  return !obstacleTo(call) && !hasStream(call.args);
 }
 
 /** Pays for and admits a hedge. False if either would mean waiting, which defeats its purpose. */

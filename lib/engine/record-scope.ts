@@ -17,6 +17,10 @@ export class RecordScope extends WorkScope {
     return undefined;
   }
 
+  override get callerDeadline(): number {
+    return Infinity;
+  }
+
   override get cancelled(): boolean {
     return false;
   }

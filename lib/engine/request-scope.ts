@@ -10,23 +10,54 @@ export interface Inheritance {
   held: boolean;
   /** Milliseconds that the caller allows, or `Infinity`. */
   callerMs: number;
+  /** The same, counted from the last byte of a request that is still arriving. */
+  afterReceiptMs?: number;
   /** Milliseconds that this service allows, or `Infinity`. */
   serviceMs: number;
 }
 
-/** An incoming request or message, from its arrival until its answer begins. */
+/**
+ * An incoming request or message, from its arrival until its answer begins.
+ *
+ * The service's own deadline cuts everything short. The caller's was not chosen by this app, and
+ * must lose no work: a handler that has charged a card has to go on and store the order. So it
+ * ends only calls, and once the request has begun a write it only stops their retries.
+ */
 export class RequestScope extends WorkScope {
   readonly keyKeptBy = 'none';
+  effects = 0;
+  private readonly afterReceiptMs: number;
   private readonly heldByCaller: boolean;
+  private callerLimit: TimeLimit | undefined = undefined;
   private disconnected = false;
 
-  constructor(runtime: Runtime, { held, callerMs, serviceMs }: Inheritance) {
-    const allowedMs = Math.min(callerMs, serviceMs);
-    super(runtime, undefined, allowedMs < Infinity);
+  constructor(runtime: Runtime, inheritance: Inheritance) {
+    const { held, callerMs, afterReceiptMs = Infinity, serviceMs } = inheritance;
+    super(runtime, undefined, Math.min(callerMs, afterReceiptMs, serviceMs) < Infinity);
     this.heldByCaller = held;
-    if (!this.abortable) return;
-    const origin = serviceMs <= callerMs ? 'service' : 'caller';
-    this.setLimit(new TimeLimit(now() + allowedMs, origin, this));
+    this.afterReceiptMs = afterReceiptMs;
+    if (serviceMs < Infinity) this.setLimit(new TimeLimit(now() + serviceMs, 'service', this));
+    if (callerMs < Infinity) this.allow(callerMs);
+  }
+
+  override get limiting(): TimeLimit | undefined {
+    return this.effects === 0 && this.callerDeadline < this.cutsAt ? this.callerLimit : this.limit;
+  }
+
+  override get cutsAt(): number {
+    return this.limit?.dueAt ?? Infinity;
+  }
+
+  override get callerDeadline(): number {
+    return this.callerLimit?.dueAt ?? Infinity;
+  }
+
+  override get signal(): AbortSignal {
+    // A write that began after the caller's deadline has put an end to that deadline.
+    if (this.controller?.signal.aborted && !this.outOfTime) this.controller = undefined;
+    const { signal } = (this.controller ??= new AbortController());
+    if (this.outOfTime) this.controller.abort(this.abortion?.reason ?? new DeadlineExceededError());
+    return signal;
   }
 
   override get heldFromAbove(): boolean {
@@ -43,7 +74,22 @@ export class RequestScope extends WorkScope {
 
   /** Whether an error response must carry the flag. */
   get forbidsRetry(): boolean {
-    return this.flagged || this.unsafeWrites > 0;
+    const { lastResponse } = this;
+    const vetoed = lastResponse?.signals.vetoed === true && lastResponse.retryable;
+    return this.flagged || this.unsafeWrites > 0 || vetoed;
+  }
+
+  protected get outOfTime(): boolean {
+    return this.abortion !== undefined || (!this.ended && now() >= this.deadline);
+  }
+
+  override isBoundBy(limit: TimeLimit): boolean {
+    return !this.over && this.limiting === limit;
+  }
+
+  /** The last byte of the request has arrived. */
+  received(): void {
+    if (!this.ended) this.allow(this.afterReceiptMs);
   }
 
   /** The client no longer wants an answer. */
@@ -52,7 +98,24 @@ export class RequestScope extends WorkScope {
     this.cancelDependents();
   }
 
-  expire(): void {
-    this.abort({ cause: 'deadline', reason: new DeadlineExceededError() });
+  expire(limit: TimeLimit): void {
+    const reason = new DeadlineExceededError();
+    if (limit.origin === 'service') return this.abort({ cause: 'deadline', reason });
+    // A timer may fire just before the clock agrees.
+    limit.dueAt = Math.min(limit.dueAt, now());
+    if (this.effects > 0) return this.cancelDependents();
+    for (const dependent of this.dependents) dependent.outOfCallersTime();
+    this.controller?.abort(reason);
+  }
+
+  override end(): void {
+    if (this.callerLimit) this.runtime.alarms.clear(this.callerLimit);
+    super.end();
+  }
+
+  private allow(callerMs: number): void {
+    const dueAt = now() + callerMs;
+    if (dueAt >= this.callerDeadline) return;
+    this.runtime.alarms.set((this.callerLimit ??= new TimeLimit(dueAt, 'caller', this)), dueAt);
   }
 }

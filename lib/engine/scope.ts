@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
-import type { ResponseSignals } from '../classify/response-signals.js';
 import { now } from '../time/clock.js';
+import type { LastResponse } from './last-response.js';
+import type { Leftovers } from './leftovers.js';
 import type { Runtime } from './runtime.js';
 import { shared } from './shared.js';
 import type { TimeLimit } from './time-limit.js';
@@ -29,6 +30,9 @@ export abstract class Dependent {
 
   /** The client has gone: waits end, and running work may finish. */
   cancel(): void {}
+
+  /** A remote caller's deadline has passed. That ends a call, and leaves any other work alone. */
+  outOfCallersTime(): void {}
 }
 
 /** Whoever might run a scope's work again, and so must know what it has written. */
@@ -44,10 +48,17 @@ export interface Ledger {
   unsafeWrites: number;
   /** Whether a later attempt has begun, or has been queued. Absent if the work runs once. */
   hasMovedPast?(attempt: number): boolean;
+  /** Kept by an incoming request: its writes that may have had an effect, harmless to repeat or not. */
+  effects?: number;
+  /** Kept by a call: what its attempts' requests have left for a retry to deal with. */
+  readonly leftovers?: Leftovers;
 }
 
 /** What a scope has learnt from beneath. */
-export type Findings = Pick<Scope, 'flagged' | 'retryAfterMs' | 'lastResponse'>;
+export type Findings = Pick<Scope, 'flagged' | 'retryAfterMs' | 'lastResponse'> & {
+  /** The outcome came straight after `lastResponse`. */
+  readonly justArrived: boolean;
+};
 
 export abstract class Scope {
   ended = false;
@@ -57,7 +68,7 @@ export abstract class Scope {
   flagged = false;
   /** When the refusal that raised the flag will be over, in milliseconds from then. */
   retryAfterMs: number | undefined = undefined;
-  lastResponse: ResponseSignals | undefined = undefined;
+  lastResponse: LastResponse | undefined = undefined;
   /**
    * What the last call beneath threw, whose writes that call has already entered. Held weakly: an
    * error can hold a socket, which holds the scope that opened it, and so on without end.
@@ -66,7 +77,7 @@ export abstract class Scope {
   /** The earliest limit above, kept so that deep nesting costs no more. Null until it is looked up. */
   private inherited: TimeLimit | undefined | null = null;
   private firstDependent: Dependent | undefined = undefined;
-  private controller: AbortController | undefined = undefined;
+  protected controller: AbortController | undefined = undefined;
 
   protected constructor(
     /** The scope that this one was opened in, even if that has ended or this one is detached. */
@@ -108,6 +119,20 @@ export abstract class Scope {
     return this.limiting?.dueAt ?? Infinity;
   }
 
+  /** When the outgoing requests of this scope are cut short. */
+  get cutsAt(): number {
+    return this.deadline;
+  }
+
+  /** A remote caller's deadline, which stops retries even when it no longer cuts anything short. */
+  get callerDeadline(): number {
+    return this.above?.callerDeadline ?? Infinity;
+  }
+
+  isBoundBy(limit: TimeLimit): boolean {
+    return !this.over && this.limit === limit;
+  }
+
   /** This scope's own work gets one attempt. */
   get heldFromAbove(): boolean {
     return this.above?.held ?? false;
@@ -147,9 +172,9 @@ export abstract class Scope {
   }
 
   /** Takes in what a response to a request from this scope says. */
-  observe(response: ResponseSignals): void {
-    this.lastResponse = response;
-    if (hasFailed(response) && (response.flagged || response.vetoed)) this.flagged = true;
+  observe(response: LastResponse): void {
+    this.lastResponse = response.after(this.lastResponse);
+    if (response.failed && response.signals.flagged) this.flagged = true;
   }
 
   attach(dependent: Dependent): void {
@@ -180,9 +205,13 @@ export abstract class Scope {
   }
 
   cancelDependents(): void {
+    for (const dependent of this.dependents) dependent.cancel();
+  }
+
+  protected get dependents(): Dependent[] {
     const dependents: Dependent[] = [];
     for (let each = this.firstDependent; each; each = each.next) dependents.push(each);
-    for (const dependent of dependents) dependent.cancel();
+    return dependents;
   }
 
   /** Frees the work that is still under way, which passes to the scope above. */
@@ -211,7 +240,7 @@ export abstract class Scope {
   get findings(): Findings | undefined {
     const { flagged, retryAfterMs, lastResponse } = this;
     return flagged || lastResponse !== undefined
-      ? { flagged, retryAfterMs, lastResponse }
+      ? { flagged, retryAfterMs, lastResponse, justArrived: lastResponse?.justArrived ?? false }
       : undefined;
   }
 
@@ -221,8 +250,9 @@ export abstract class Scope {
     if (findings !== undefined) this.above?.takeIn(findings);
   }
 
-  takeIn({ flagged, retryAfterMs, lastResponse }: Findings): void {
-    this.lastResponse = lastResponse ?? this.lastResponse;
+  takeIn({ flagged, retryAfterMs, lastResponse, justArrived }: Findings): void {
+    if (justArrived) lastResponse!.renew();
+    if (lastResponse) this.lastResponse = lastResponse.after(this.lastResponse);
     if (flagged) this.raiseFlag(retryAfterMs);
   }
 
@@ -245,11 +275,6 @@ export abstract class Scope {
   }
 }
 
-/** A response without a status is an RPC's, which is observed only when it has failed. */
-export function hasFailed(response: ResponseSignals): boolean {
-  return response.status === undefined || response.status >= 400;
-}
-
 /** The nearest scope, from this one up, that has not ended. */
 export function binding(scope: Scope | undefined): Scope | undefined {
   while (scope?.over) scope = scope.detached ? undefined : scope.parent;
@@ -259,4 +284,15 @@ export function binding(scope: Scope | undefined): Scope | undefined {
 /** The scope that binds the running code. */
 export function currentScope(): Scope | undefined {
   return binding(storage.getStore());
+}
+
+/** The leftovers of every call that could repeat what is done in `scope`. */
+export function leftoversAround(scope: Scope): Leftovers[] {
+  const all: Leftovers[] = [];
+  for (let each: Scope | undefined = scope; each; each = each.parent) {
+    const leftovers = each.ledger.finished ? undefined : each.ledger.leftovers;
+    if (leftovers) all.push(leftovers);
+    if (each.detached) break;
+  }
+  return all;
 }

@@ -9,22 +9,23 @@ const MOST_FIELDS = 64;
 
 /** Whether a repeat with these arguments would see less data, or answer twice. */
 export function hasSpentStream(args: unknown[]): boolean {
-  return someArgument(args, (value) => isStream(value) && isSpent(value));
+  return argumentsWhere(args, (value) => isStream(value) && isSpent(value)).length > 0;
 }
 
 export function hasStream(args: unknown[]): boolean {
-  return someArgument(args, isStream);
+  return argumentsWhere(args, isStream).length > 0;
 }
 
-function someArgument(args: unknown[], test: (value: Shape) => boolean): boolean {
-  const passes = (value: unknown): boolean =>
+/** The arguments, and their fields, that pass `test`. */
+export function argumentsWhere(args: unknown[], test: (value: Shape) => boolean): Shape[] {
+  const passes = (value: unknown): value is Shape =>
     typeof value === 'object' && value !== null && test(value as Shape);
-  return args.some((arg) => {
+  return args.flatMap((arg) => {
     try {
-      return passes(arg) || fieldsOf(arg).some(passes);
+      return [arg, ...fieldsOf(arg)].filter(passes);
     } catch {
       // A proxy or getter that throws is no stream.
-      return false;
+      return [];
     }
   });
 }
@@ -51,6 +52,7 @@ function isStream(value: Shape): boolean {
   if (isParsedRequest(value) || (typeof value.log === 'function' && 'writableEnded' in value))
     return false;
   return (
+    isPipeable(value) ||
     'readableDidRead' in value ||
     'writableEnded' in value ||
     'headersSent' in value ||
@@ -67,8 +69,20 @@ function isSpent(value: Shape): boolean {
   if ('bodyUsed' in value) return value.bodyUsed === true;
   // An iterator does not tell whether it has been read.
   if (isIterator(value)) return true;
+  if (isPipeable(value) && !('readableDidRead' in value)) return !isUnread(value);
   const written = value.writableEnded === true || Number(value.bytesWritten) > 0;
   return written || value.locked === true || Readable.isDisturbed(value as never);
+}
+
+function isPipeable(value: Shape): boolean {
+  return typeof value.pipe === 'function' && typeof value.on === 'function';
+}
+
+/** A stream that is not Node's own is spent, unless it can be shown not to be. */
+function isUnread(value: Shape): boolean {
+  const state = value._readableState as Shape | undefined;
+  if (!state) return value._released === false; // form-data
+  return state.flowing === null && !state.endEmitted && !state.destroyed; // readable-stream
 }
 
 function isIterator(value: Shape): boolean {

@@ -4,8 +4,7 @@ import { NOT_SET, type Alarm } from '../time/alarms.js';
 export type LimitOrigin = 'attempt' | 'call' | 'service' | 'caller';
 
 interface Limited {
-  readonly over: boolean;
-  readonly limit: TimeLimit | undefined;
+  isBoundBy(limit: TimeLimit): boolean;
   expire(limit: TimeLimit): void;
 }
 
@@ -19,7 +18,7 @@ export class TimeLimit implements Alarm {
   ) {}
 
   get binds(): boolean {
-    return !this.limited.over && this.limited.limit === this;
+    return this.limited.isBoundBy(this);
   }
 
   ring(): void {

@@ -17,6 +17,7 @@ export abstract class Waiter implements Dependent, PauseOwner {
 
   abstract abort(abortion: Abortion): void;
   abstract cancel(): void;
+  abstract outOfCallersTime(): void;
   abstract review(): void;
   protected abstract timeIsUp(stopsWith: StopReason | undefined): void;
 

@@ -16,8 +16,12 @@ export const NO_REPLY: ResponseSignals = shared('no-reply', () => ({
 
 /** A side effect that a repeat would duplicate. It counts from the moment that it begins. */
 export class Write {
-  constructor(private ledgers: Ledger[]) {
+  constructor(
+    private ledgers: Ledger[],
+    private request: Ledger | undefined,
+  ) {
     for (const ledger of ledgers) ledger.unsafeWrites++;
+    if (request) request.effects!++;
   }
 
   countsFor(ledger: Ledger): boolean {
@@ -26,6 +30,13 @@ export class Write {
 
   /** There is proof that the write had no effect. */
   retract(): void {
+    if (this.request) this.request.effects!--;
+    this.request = undefined;
+    this.allowRepeat();
+  }
+
+  /** For an RPC that was answered. It may be made again, though it may have had an effect. */
+  allowRepeat(): void {
     for (const ledger of this.ledgers) ledger.unsafeWrites--;
     this.ledgers = [];
   }
@@ -44,25 +55,29 @@ export class Write {
  */
 export function beginWrite(scope: Scope | undefined, key?: string): Write {
   let ledgers: Ledger[] = [];
+  let keyedForAll = false;
   for (let each = scope; each; each = each.parent) {
     const { ledger } = each;
-    if (ledger.idempotencyKey !== undefined && key?.includes(ledger.idempotencyKey)) {
+    if (keyedForAll) {
+      // No repeat can duplicate it, but its request has still had an effect.
+    } else if (ledger.idempotencyKey !== undefined && key?.includes(ledger.idempotencyKey)) {
       // The key is the same however often the calls beneath its owner repeat.
       ledgers = ledger.keyKeptBy === 'none' ? [ledger] : [];
-      if (ledger.keyKeptBy === 'all') break;
+      keyedForAll = ledger.keyKeptBy === 'all';
     } else if (!ledger.idempotent) {
       ledgers.push(ledger);
     } else if (key === undefined && ledger.idempotencyKey === undefined) {
       // Safe to repeat, and not thanks to a key that a repeat from further out would change.
       break;
     }
+    if (ledger.effects !== undefined) return new Write(ledgers, ledger);
   }
-  return new Write(ledgers);
+  return new Write(ledgers, undefined);
 }
 
 /** Enters the write that an error tells of, unless a call or an RPC beneath has done so. */
 export function enterWriteShownBy(scope: Scope, error: unknown, { write }: Verdict): void {
   const entered =
-    error === scope.lastError?.deref() || (write?.rpc && scope.lastResponse === NO_REPLY);
+    error === scope.lastError?.deref() || (write?.rpc && scope.lastResponse?.signals === NO_REPLY);
   if (write && !entered) beginWrite(scope, write.key);
 }

@@ -15,6 +15,8 @@ export interface RetryScheduled {
   attempt: number;
   waitMs: number;
   error: ErrorSummary;
+  /** What the server asked for, if that is more than any wait of the policy's own. */
+  overlongRetryAfterMs?: number;
 }
 
 /** The attempt numbered `attempt` starts beside a slow one. */

@@ -26,27 +26,34 @@ export interface CallerTerms {
   readonly held: boolean;
   /** `Infinity` if the caller set no deadline. */
   readonly callerMs: number;
+  /** Envoy's timeout for a request that is still arriving. Its clock starts at the last byte. */
+  readonly afterReceiptMs?: number;
 }
 
 export const NO_TERMS: CallerTerms = Object.freeze({ held: false, callerMs: Infinity });
 
 /** Takes any container that `headerValues` does. Malformed values are ignored, and the least wins. */
-export function readInheritance(headers: unknown): CallerTerms {
+export function readInheritance(headers: unknown, stillArriving: boolean = false): CallerTerms {
   if (!mayHaveTerms(headers)) return NO_TERMS;
+  const held = hasFlag(headers);
   const callerMs = Math.min(
     least(headers, DEADLINE_HEADER, wholeMilliseconds),
     least(headers, GRPC_HEADER, grpcTimeout),
-    // To Envoy, zero means that there is no timeout.
-    least(headers, ENVOY_HEADER, (text) => wholeMilliseconds(text) || Infinity),
   );
-  return { held: hasFlag(headers), callerMs };
+  // To Envoy, zero means that there is no timeout.
+  const envoyMs = least(headers, ENVOY_HEADER, (text) => wholeMilliseconds(text) || Infinity);
+  return stillArriving && envoyMs < Infinity
+    ? { held, callerMs, afterReceiptMs: envoyMs }
+    : { held, callerMs: Math.min(callerMs, envoyMs) };
 }
 
 /** The flag and the deadline for a request that is sent now. */
-export function outgoingHeaders(scope: Scope): Record<string, string> {
+export function outgoingHeaders(
+  scope: Scope,
+  deadline: number = scope.deadline,
+): Record<string, string> {
   const headers: Record<string, string> = {};
   if (scope.sendsFlag) headers[FLAG_HEADER] = 'true';
-  const { deadline } = scope;
   if (deadline < Infinity) {
     const { share, mostMs } = settingsOf(scope.runtime).margin;
     const leftMs = Math.min(Math.max(0, deadline - now()), Number.MAX_SAFE_INTEGER);

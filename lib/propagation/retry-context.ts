@@ -1,6 +1,7 @@
 import { field, numberField } from '../classify/field.js';
 import { readResponseSignals } from '../classify/response-signals.js';
 import { AttemptContext } from '../engine/attempt-context.js';
+import { LastResponse } from '../engine/last-response.js';
 import { currentScope, storage } from '../engine/scope.js';
 import { settingsOf } from './options.js';
 import { outgoingHeaders } from './request-headers.js';
@@ -35,7 +36,7 @@ export const RetryContext = {
       numberField(responseOrHeaders, 'statusCode') ??
       numberField(responseOrHeaders, 'status') ??
       numberField(headers, ':status');
-    currentScope()?.observe(readResponseSignals(known, headers));
+    currentScope()?.observe(new LastResponse(readResponseSignals(known, headers)));
   },
 
   /** Runs `work` free of any deadline, flag or disconnect. */

@@ -16,10 +16,15 @@ export function sendingScope(): Scope | undefined {
 export function headersFor(
   sender: Scope,
   targets: () => string[] | undefined,
+  deadline: number = deadlineOf(sender),
 ): Record<string, string> | undefined {
   const scope = binding(sender);
-  if (!scope || (!scope.sendsFlag && scope.deadline === Infinity)) return undefined;
+  if (!scope || (!scope.sendsFlag && deadline === Infinity)) return undefined;
   const settings = settingsOf(scope.runtime);
   const trusted = targets()?.every((target) => sendsTo(settings, target));
-  return trusted ? outgoingHeaders(scope) : undefined;
+  return trusted ? outgoingHeaders(scope, deadline) : undefined;
+}
+
+export function deadlineOf(sender: Scope): number {
+  return binding(sender)?.deadline ?? Infinity;
 }

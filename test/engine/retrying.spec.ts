@@ -387,12 +387,15 @@ describe.each(entryPoints)('$entry', ({ start }) => {
   });
 
   describe('idempotent: false', () => {
-    it('retries only what proves that nothing happened', async () => {
-      const refused = Object.assign(coded('ECONNREFUSED'), { syscall: 'connect' });
-      const reset = coded('ECONNRESET');
+    it.each([
+      ['a refused connection', Object.assign(coded('ECONNREFUSED'), { syscall: 'connect' })],
+      ['a 429', httpError(429)],
+      ['a reset', coded('ECONNRESET')],
+    ])('runs once, since %s says nothing of the steps before it', async (_, error) => {
       const options = { idempotent: false, maxAttempts: 9, fallback: () => 'saved' };
-      const settled = await run(options, failing(refused, httpError(429), reset));
-      expect(settled).toMatchObject({ error: reset, stopped: 'unsafeWrite' });
+      const work = failing(error);
+      expect(await run(options, work)).toMatchObject({ error, stopped: 'unsafeWrite' });
+      expect(work.times).toHaveLength(1);
     });
   });
 

@@ -1,5 +1,10 @@
 import type { ErrorSummary } from '../../classify/summary.js';
-import type { CallStopped, DeadLetterMade, RetryEvent } from '../../metrics/events.js';
+import type {
+  CallStopped,
+  DeadLetterMade,
+  RetryEvent,
+  RetryScheduled,
+} from '../../metrics/events.js';
 import type { StopReason } from '../../metrics/stop-reason.js';
 import type { DependencyChange } from '../../protection/dependency.js';
 import type { Line } from './line-ration.js';
@@ -33,10 +38,9 @@ const CHANGES: Record<Exclude<DependencyChange['state'], 'halfOpen'>, [Line['lev
 export function lineFor(event: RetryEvent): [Topic, Line] | undefined {
   switch (event.type) {
     case 'retry':
-      return progress('retries', event.method, () => {
-        const { attempt, error, waitMs } = event;
-        return `failed on attempt ${attempt} with ${describe(error)}; retrying in ${Math.round(waitMs)} ms`;
-      });
+      return event.overlongRetryAfterMs === undefined
+        ? progress('retries', event.method, () => retry(event))
+        : failure('long waits', event.method, () => retry(event));
     case 'hedge':
       return progress('hedges', event.method, () => `is slow; starting attempt ${event.attempt}`);
     case 'recovered':
@@ -66,6 +70,13 @@ export function lineFor(event: RetryEvent): [Topic, Line] | undefined {
 /** A 404 or a client that left would have ended the call the same way without us. */
 function isOrdinary({ reason, attempts }: CallStopped): boolean {
   return (reason === 'notRetryable' || reason === 'cancelled') && attempts <= 1;
+}
+
+function retry({ attempt, error, waitMs, overlongRetryAfterMs: askedMs }: RetryScheduled): string {
+  const why = askedMs
+    ? `, since Retry-After asks for ${askedMs} ms, more than its policy's longest wait`
+    : '';
+  return `failed on attempt ${attempt} with ${describe(error)}; retrying in ${Math.round(waitMs)} ms${why}`;
 }
 
 function stop({ attempts, reason, error, fallback }: CallStopped): string {

@@ -5,7 +5,7 @@ const ADVICE: Record<SafetyRule, string> = {
   unsafeWrite:
     'it may already have written. To allow it, send RetryContext.current().idempotencyKey as the Idempotency-Key header, or set idempotent: true.',
   spentStream:
-    'a stream argument has been read, or a response argument has sent its headers. To allow it, open the stream inside the method.',
+    'a stream that it was given or has sent has been read, or a response argument has sent its headers. To allow it, open the stream inside the method.',
   transactionConflict:
     "the error aborted a database transaction. To allow it, set retryAt: 'here' on the method that owns the transaction, or name isTransactionConflict in retryOn.",
 };

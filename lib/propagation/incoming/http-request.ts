@@ -6,6 +6,7 @@ import type { PropagationSettings } from '../options.js';
 import { NO_TERMS, readInheritance } from '../request-headers.js';
 import { accepts } from '../trust.js';
 import { watchClient } from './departure.js';
+import { isStillArriving, whenReceived } from './receipt.js';
 
 const SCOPE: unique symbol = Symbol.for('nestjs-retryable.request');
 
@@ -28,10 +29,12 @@ export function openRequest(
 ): RequestScope | undefined {
   if (request.upgrade) return undefined;
   const { headers } = request;
-  const asked = readInheritance(headers);
+  const asked = readInheritance(headers, isStillArriving(request));
   const trusted = asked !== NO_TERMS && accepts(settings, request.socket?.remoteAddress, headers);
-  const { held, callerMs } = trusted ? asked : NO_TERMS;
-  const scope = new RequestScope(runtime, { held, callerMs, serviceMs: settings.deadline });
+  const { held, callerMs, afterReceiptMs } = trusted ? asked : NO_TERMS;
+  const serviceMs = settings.deadline;
+  const scope = new RequestScope(runtime, { held, callerMs, afterReceiptMs, serviceMs });
+  if (afterReceiptMs !== undefined) whenReceived(request, () => scope.received());
   response[SCOPE] = scope;
   endWithHeaders(scope, response);
   watchClient(scope, request, response);

@@ -1,13 +1,16 @@
 import { Readable } from 'node:stream';
+import timers from 'node:timers';
 import { field } from '../../classify/field.js';
 import type { Abortion, Scope } from '../../engine/scope.js';
+import { CallCancelledError } from '../../errors/errors.js';
 import { settingsOf } from '../options.js';
 import { sendsTo } from '../trust.js';
-import { headersFor, sendingScope } from '../sender.js';
-import { Exchange, refusalIn } from './exchange.js';
+import { sendingScope } from '../sender.js';
+import { Exchange, isInRetry, refusalIn } from './exchange.js';
 import { headerReader } from './header-reader.js';
 import { isProxied, withOwnHeaders } from './own-headers.js';
 import { harmlessly } from './patch.js';
+import { isReadOnce, noteEmptyUpload, noteRead, noteUpload } from './spent-bodies.js';
 import { isTelemetry } from './telemetry.js';
 import { UnseenFetch } from './unseen-fetch.js';
 
@@ -20,6 +23,8 @@ export interface Dispatcher {
 
 /** On the options, since an interceptor copies those but hides the handler. */
 const TIED = Symbol('tied');
+/** How long a good response of a failed attempt may wait for its reader. */
+const TIME_TO_READ_MS = 100;
 
 interface DispatchOptions {
   [TIED]?: true;
@@ -27,6 +32,7 @@ interface DispatchOptions {
   path: string;
   method: string;
   headers?: unknown;
+  body?: unknown;
   upgrade?: unknown;
   maxRedirections?: number;
 }
@@ -83,6 +89,9 @@ function muteBodyOf(handler: unknown): void {
 abstract class Hop extends Exchange {
   /** More than one if the dispatcher itself follows redirects or retries. */
   private starts = 0;
+  private pauses = 0;
+  private isFull = false;
+  private unwanted = false;
   private stop: ((reason: unknown) => void) | undefined = undefined;
   /** Set once the handler has been told of an abort of which the dispatcher knows nothing yet. */
   private severed: { reason: unknown } | undefined = undefined;
@@ -101,13 +110,39 @@ abstract class Hop extends Exchange {
   protected abstract report(error: unknown, controller?: unknown): void;
 
   send(dispatcher: Dispatcher, options: DispatchOptions): boolean {
+    const body = harmlessly(() => this.watchBody(options)) ?? options.body;
     const refusal = refusalIn(this.scope) ?? harmlessly(() => this.enter(options));
     if (refusal) {
       this.abort(refusal);
       return true;
     }
     const headers = harmlessly(() => this.stamp(options)) ?? options.headers;
-    return dispatcher.dispatch({ ...options, headers, [TIED]: true }, this as unknown as Handler);
+    return dispatcher.dispatch(
+      { ...options, headers, body, [TIED]: true },
+      this as unknown as Handler,
+    );
+  }
+
+  private watchBody({ method, path, headers, body }: DispatchOptions): unknown {
+    const { scope } = this;
+    if (body == null) return body;
+    if (isReadOnce(body)) noteRead(scope, body);
+    const mayBeEmpty =
+      isInRetry(scope) &&
+      Symbol.asyncIterator in Object(body) &&
+      headerReader(headers)('content-length') === undefined;
+    if (!mayBeEmpty) {
+      noteUpload(scope, method, path);
+      return body;
+    }
+    return (async function* (): AsyncIterable<unknown> {
+      let chunks = 0;
+      for await (const chunk of body as AsyncIterable<unknown>) {
+        if (chunks++ === 0) noteUpload(scope, method, path);
+        yield chunk;
+      }
+      if (chunks === 0) noteEmptyUpload(scope, method, path);
+    })();
   }
 
   private enter({ method, headers, origin, path }: DispatchOptions): Abortion | undefined {
@@ -125,7 +160,7 @@ abstract class Hop extends Exchange {
     if (maxRedirections === 0)
       return withOwnHeaders(
         headers,
-        headersFor(this.scope, () => [target]),
+        this.ownHeaders(() => target),
       );
     // A dispatcher that may follow redirects by itself would take the headers anywhere. Its
     // requests get none, and keep those that were set by hand for a host that may have them.
@@ -154,6 +189,23 @@ abstract class Hop extends Exchange {
 
   protected answered(status: number, headers: unknown): void {
     if (status >= 200) harmlessly(() => this.respond(status, headers, this.starts <= 1));
+  }
+
+  /** A chunk of the body has been handed on. `isFull` if the handler can hold no more. */
+  protected delivered(isFull: boolean): void {
+    this.isFull = isFull;
+    if (isFull && ++this.pauses === 1 && this.unwanted) this.release();
+  }
+
+  /** A body that its handler can hold whole ends by itself, and frees the connection. */
+  release(): void {
+    this.unwanted = true;
+    if (!this.isFull) return;
+    const cancel = (): void => this.sever(new CallCancelledError());
+    if (this.response!.failed) return harmlessly(cancel);
+    // A reader would let more data in.
+    const cancelIfUnread = (): unknown => this.isFull && this.pauses === 1 && harmlessly(cancel);
+    timers.setTimeout(cancelIfUnread, TIME_TO_READ_MS).unref();
   }
 
   protected failed(error: unknown, controller?: unknown): void {
@@ -186,7 +238,9 @@ class CallbackHop extends Hop {
   }
 
   onData(chunk: unknown): unknown {
-    return this.handler.onData?.(chunk);
+    const wantsMore = this.handler.onData?.(chunk);
+    this.delivered(wantsMore === false);
+    return wantsMore;
   }
 
   onComplete(trailers: unknown): void {
@@ -216,7 +270,9 @@ class ControllerHop extends Hop {
   }
 
   onResponseData(controller: unknown, chunk: unknown): unknown {
-    return this.handler.onResponseData?.(controller, chunk);
+    const result = this.handler.onResponseData?.(controller, chunk);
+    this.delivered(field(controller, 'paused') === true);
+    return result;
   }
 
   onResponseEnd(controller: unknown, trailers: unknown): void {

@@ -1,11 +1,21 @@
 import { isWrite } from '../../classify/exchange.js';
 import { textField } from '../../classify/field.js';
+import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
+import { LastResponse, nextEvent } from '../../engine/last-response.js';
 import { duplicateOf } from '../../engine/late-writes.js';
-import { binding, Dependent, type Abortion, type Scope } from '../../engine/scope.js';
+import type { Leftovers, OpenResponse } from '../../engine/leftovers.js';
+import {
+  binding,
+  Dependent,
+  leftoversAround,
+  type Abortion,
+  type Scope,
+} from '../../engine/scope.js';
 import { beginWrite, type Write } from '../../engine/writes.js';
 import { DeadlineExceededError } from '../../errors/errors.js';
 import { now } from '../../time/clock.js';
+import { deadlineOf, headersFor } from '../sender.js';
 import type { HeaderReader } from './header-reader.js';
 import { harmlessly } from './patch.js';
 
@@ -13,29 +23,50 @@ import { harmlessly } from './patch.js';
 export function refusalIn(sender: Scope): Abortion | undefined {
   const scope = binding(sender);
   if (!scope?.abortable) return undefined;
-  if (scope.abortion || now() < scope.deadline) return scope.abortion;
+  if (scope.abortion || now() < scope.cutsAt) return scope.abortion;
   return { cause: 'deadline', reason: new DeadlineExceededError() };
 }
 
+export function isInRetry(scope: Scope | undefined): boolean {
+  while (scope?.number === 1) scope = scope.parent;
+  return scope !== undefined;
+}
+
 /** One request and its response, as its scope sees them. A redirect is an exchange of its own. */
-export abstract class Exchange extends Dependent {
+export abstract class Exchange extends Dependent implements OpenResponse {
   /** Whether any of the request may have reached the server. */
   protected abstract readonly sent: boolean;
   private write: Write | undefined = undefined;
-  private responded = false;
+  protected response: LastResponse | undefined = undefined;
+  private compressed = false;
+  private keyed = false;
+  private readonly sentAt = nextEvent();
+  private listedIn: Leftovers[] = [];
+  /** Read before the request is entered as a write, which ends a caller's deadline for later ones. */
+  private readonly deadline: number;
 
   constructor(readonly scope: Scope) {
     super();
+    this.deadline = deadlineOf(scope);
+  }
+
+  /** The flag and the deadline, if there are any and `target` may have them. */
+  protected ownHeaders(target: () => string): Record<string, string> | undefined {
+    return headersFor(this.scope, () => [target()], this.deadline);
   }
 
   /** Ends the request with `reason`, and closes its socket. */
   protected abstract sever(reason: unknown): void;
 
+  abstract release(): void;
+
   /** Enters the request as a write if it is one, in place of any earlier entry. */
   describe(method: string, header: HeaderReader): void {
     if (!isWrite(method)) return;
     this.write?.retract();
-    this.write = beginWrite(this.scope, header('idempotency-key'));
+    const key = header('idempotency-key');
+    this.keyed = key !== undefined;
+    this.write = beginWrite(this.scope, key);
   }
 
   /** After `describe`: an error if the request must not be sent, since that would repeat a write. */
@@ -51,19 +82,24 @@ export abstract class Exchange extends Dependent {
 
   /** `first` is false if another request may have come between this one and the response. */
   respond(status: number, headers: unknown, first: boolean): void {
-    this.responded = true;
     // Only a failure's headers say anything about trying again.
     const signals =
       status >= 400
         ? readResponseSignals(status, headers)
         : { status, retryAfterMs: undefined, flagged: false, vetoed: false };
     if (first && wasTurnedAway(signals)) this.retract();
-    binding(this.scope)?.observe(signals);
+    const response = (this.response = new LastResponse(signals, this.sentAt));
+    response.keyInUse = status === 409 && this.keyed && isInRetry(this.scope);
+    this.compressed = status >= 400 && headerValues(headers, 'content-encoding').length > 0;
+    if (this.compressed) response.renew(true);
+    binding(this.scope)?.observe(response);
+    this.listedIn = leftoversAround(this.scope);
+    for (const { responses } of this.listedIn) responses.add(this);
   }
 
   fail(error: unknown): void {
     this.close();
-    if (this.responded) return;
+    if (this.response) return;
     if (!this.sent) this.retract();
     // A caller that aborts is reacting to what it already knows.
     if (textField(error, 'name') === 'AbortError') return;
@@ -74,11 +110,13 @@ export abstract class Exchange extends Dependent {
 
   close(): void {
     this.host?.detach(this);
+    this.response?.renew(this.compressed);
+    for (const { responses } of this.listedIn) responses.delete(this);
   }
 
   abort({ reason }: Abortion): void {
     // The decision to retry follows at once, before the client reports anything.
-    if (!this.responded && !this.sent) this.retract();
+    if (!this.response && !this.sent) this.retract();
     harmlessly(() => this.sever(reason));
   }
 

@@ -5,6 +5,7 @@ import { dispatched, tap, type Dispatcher } from './dispatch.js';
 import { refusalIn } from './exchange.js';
 import type { GlobalDispatchers } from './global-dispatchers.js';
 import { harmlessly, Patch } from './patch.js';
+import { isReadOnce, noteRead } from './spent-bodies.js';
 import { UnseenFetch } from './unseen-fetch.js';
 
 type Fetch = typeof fetch;
@@ -19,6 +20,7 @@ export function patchFetch(dispatchers: GlobalDispatchers): Patch<Fetch> {
     const apply = (_: Fetch, self: unknown, given: Arguments): Promise<Response> => {
       const scope = patch.active ? sendingScope() : undefined;
       if (!scope) return Reflect.apply(original, self, given);
+      harmlessly(() => noteBody(scope, given));
       const refusal = refusalIn(scope);
       if (refusal) return Promise.reject(refusal.reason);
       dispatchers.refresh();
@@ -31,6 +33,12 @@ export function patchFetch(dispatchers: GlobalDispatchers): Patch<Fetch> {
     // A proxy keeps the properties of a mock, and the marks by which tracers know their own wrapper.
     return new Proxy(original, { apply });
   });
+}
+
+/** The dispatcher is given only a wrapper, which is new for each request. */
+function noteBody(scope: Scope, args: Arguments): void {
+  const body = memberOf(args, 'body');
+  if (isReadOnce(body)) noteRead(scope, body);
 }
 
 function prepare(given: Arguments, mockedIn: Scope | undefined): Arguments {

@@ -6,12 +6,13 @@ import { GlobalDispatchers } from './global-dispatchers.js';
 import { patchNodeHttp } from './node-http.js';
 import { patchNodeHttp2 } from './node-http2.js';
 import { harmlessly, type Patch } from './patch.js';
+import { patchStreams } from './spent-bodies.js';
 import { UndiciCopies } from './undici-copies.js';
 
 class Instrumentation {
   private readonly dispatchers = new GlobalDispatchers();
   private readonly undici = new UndiciCopies();
-  private readonly nodeHttp = [...patchNodeHttp(), harmlessly(patchNodeHttp2)];
+  private readonly nodeHttp = [...patchNodeHttp(), ...patchStreams(), harmlessly(patchNodeHttp2)];
   private fetch: Patch<typeof fetch> | undefined = undefined;
 
   /** Catches up with whoever has loaded undici, or replaced fetch or its dispatcher. */

@@ -1,14 +1,15 @@
 import http, { type ClientRequest, type IncomingMessage, type RequestOptions } from 'node:http';
 import { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
-import { textField } from '../../classify/field.js';
+import { field, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../engine/scope.js';
-import { headersFor, sendingScope } from '../sender.js';
+import { sendingScope } from '../sender.js';
 import { Exchange, refusalIn } from './exchange.js';
 import { headerReader, type HeaderReader } from './header-reader.js';
 import { isProxied, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
 import { harmlessly, overhear, Patch } from './patch.js';
+import { noteEmptyUpload, noteUpload } from './spent-bodies.js';
 import { isTelemetry } from './telemetry.js';
 
 // The hooks are on prototypes, beneath `http.request`. So they also see a function that was imported
@@ -72,6 +73,7 @@ class NodeExchange extends Exchange {
   protected sent = false;
   /** The socket is a mock's or a tunnel's, and does not show when it connects. */
   private opaque = false;
+  private body: IncomingMessage | undefined = undefined;
   private port: RequestOptions['port'] = undefined;
 
   constructor(
@@ -99,11 +101,12 @@ class NodeExchange extends Exchange {
   stamp(headers: unknown): unknown {
     const { request } = this;
     if (request.destroyed) return headers;
-    const own = headersFor(this.scope, () => [this.target()]);
+    const own = this.ownHeaders(() => this.target());
     const listed = headers === null || Array.isArray(headers);
     this.describe(request.method, listed ? headerReader(headers) : readerOf(request));
     const duplicate = this.duplicate(() => this.target() + request.path);
     if (duplicate) this.sever(duplicate);
+    this.noteBody();
     if (listed) return withOwnHeaders(headers ?? [], own);
     for (const name of OWN_HEADERS) {
       if (own?.[name]) request.setHeader(name, own[name]);
@@ -115,6 +118,24 @@ class NodeExchange extends Exchange {
   protected sever(reason: unknown): void {
     // Without a listener, the error of a request that nobody awaits would end the process.
     this.request.on('error', () => {}).destroy(reason as Error);
+  }
+
+  private noteBody(): void {
+    const { method, path } = this.request;
+    if (method === 'GET' || method === 'HEAD') return;
+    // Node has set the length by now if `end()` came before any `write()`.
+    const isEmpty = field(this.request, '_contentLength') === 0;
+    (isEmpty ? noteEmptyUpload : noteUpload)(this.scope, method, path);
+  }
+
+  /** Without an error, which a stream that nobody reads has no listener for. */
+  release(): void {
+    const response = this.body!;
+    // got reads it this way, and would raise an error of its own.
+    if (response.listenerCount('readable') > 0) return;
+    if (response.readableDidRead && !this.response!.failed) return;
+    if (response.complete) response.resume();
+    else response.destroy();
   }
 
   private target(): string {
@@ -129,7 +150,7 @@ class NodeExchange extends Exchange {
     if (event === 'socket') {
       this.follow(value as Socket);
     } else if (event === 'response') {
-      const response = value as IncomingMessage;
+      const response = (this.body = value as IncomingMessage);
       this.respond(response.statusCode!, response.rawHeaders, true);
     } else if (event === 'error') {
       // The cause of an abort may be the failure of some other request.

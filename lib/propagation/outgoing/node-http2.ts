@@ -69,8 +69,11 @@ class StreamExchange extends Exchange {
 
   protected sever(): void {}
 
+  release(): void {}
+
   private hear(event: unknown, value: unknown): void {
     if (event === 'response') this.respond(numberField(value, ':status')!, value, true);
     else if (event === 'error') this.fail(value);
+    else if (event === 'close') this.close();
   }
 }

@@ -1,6 +1,7 @@
 import type { HeaderReader } from './header-reader.js';
 
 const SENTRY_PATH = /\/api\/\d+\/envelope\/(?:\?|$)/;
+const SENTRY_KEY = /[?&]sentry_key=/;
 
 /**
  * Exporters POST from the context of whichever span or error set them off. That is no work of the
@@ -8,5 +9,7 @@ const SENTRY_PATH = /\/api\/\d+\/envelope\/(?:\?|$)/;
  */
 export function isTelemetry(method: string, path: string, header: HeaderReader): boolean {
   if (method !== 'POST') return false;
-  return SENTRY_PATH.test(path) || header('user-agent')?.includes('OTel-OTLP-Exporter') === true;
+  if (header('user-agent')?.includes('OTel-OTLP-Exporter')) return true;
+  // A business route can have the same path, but not Sentry's credentials too.
+  return SENTRY_PATH.test(path) && (SENTRY_KEY.test(path) || header('x-sentry-auth') !== undefined);
 }

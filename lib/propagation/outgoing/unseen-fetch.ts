@@ -54,8 +54,11 @@ export class UnseenFetch extends Exchange {
 
   protected sever(): void {}
 
+  release(): void {}
+
   private read(response: Response): void {
     const status = numberField(response, 'status');
     if (status !== undefined) this.respond(status, response.headers, !response.redirected);
+    this.close();
   }
 }

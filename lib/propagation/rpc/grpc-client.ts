@@ -2,6 +2,7 @@ import { field, textField } from '../../classify/field.js';
 import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals } from '../../classify/response-signals.js';
 import { grpcProgress, grpcStatusOf } from '../../classify/rpc.js';
+import { LastResponse } from '../../engine/last-response.js';
 import { binding, storage, type Abortion, type Scope } from '../../engine/scope.js';
 import { now } from '../../time/clock.js';
 import { harmlessly } from '../outgoing/patch.js';
@@ -84,8 +85,7 @@ class GrpcCall extends OutgoingRpc {
   create(channel: Channel, path: string, ownDeadline: Date | number, ...rest: unknown[]): Call {
     const headers = this.headersFor(() => hostsOf(channel));
     // A native deadline would also end a stream that has begun to answer, which ours do not.
-    const limitMs =
-      headers && !this.method.responseStream ? binding(this.origin)!.deadline - now() : Infinity;
+    const limitMs = headers && !this.method.responseStream ? this.cutAt - now() : Infinity;
     const limit = limitMs > LONGEST_NATIVE_MS ? Infinity : Date.now() + Math.floor(limitMs);
     const deadline = limit < Number(ownDeadline) ? limit : ownDeadline;
 
@@ -150,7 +150,7 @@ class GrpcCall extends OutgoingRpc {
     const reply = readResponseSignals(undefined, status.metadata);
     if (progress === 'answered') return this.answeredWithError(reply);
     // A server that ran out of time leaves the outcome open, but its flag still counts.
-    binding(this.origin)?.observe(reply);
+    binding(this.origin)?.observe(new LastResponse(reply));
     this.failedWithoutReply(false);
   }
 }

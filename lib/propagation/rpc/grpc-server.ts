@@ -1,3 +1,4 @@
+import { Readable } from 'node:stream';
 import { throwError } from 'rxjs';
 import { field, isObject } from '../../classify/field.js';
 import { FLAG_HEADER } from '../../classify/headers.js';
@@ -63,8 +64,15 @@ class GrpcScope extends MessageScope {
     const nativeMs = Math.max(0, Number(call.getDeadline()) - Date.now());
     super(
       runtime,
-      inheritanceOf(runtime, call.metadata, () => addressOf(call.getPeer()), nativeMs),
+      inheritanceOf(
+        runtime,
+        call.metadata,
+        () => addressOf(call.getPeer()),
+        nativeMs,
+        call instanceof Readable,
+      ),
     );
+    if (call instanceof Readable) call.once('end', () => this.received());
   }
 
   flagging(callback: Callback): Callback {

@@ -35,10 +35,12 @@ export function inheritanceOf(
   metadata: unknown,
   peer: () => string | undefined,
   nativeMs: number = Infinity,
+  stillArriving: boolean = false,
 ): Inheritance {
   const settings = settingsOf(runtime);
-  const { held, callerMs: statedMs } = readInheritance(metadata);
-  const callerMs = Math.min(statedMs, nativeMs);
-  const counts = (held || callerMs < Infinity) && accepts(settings, peer(), metadata);
-  return { ...(counts ? { held, callerMs } : NO_TERMS), serviceMs: settings.deadline };
+  const stated = readInheritance(metadata, stillArriving);
+  const terms = { ...stated, callerMs: Math.min(stated.callerMs, nativeMs) };
+  const asks = terms.held || terms.callerMs < Infinity || terms.afterReceiptMs !== undefined;
+  const counts = asks && accepts(settings, peer(), metadata);
+  return { ...(counts ? terms : NO_TERMS), serviceMs: settings.deadline };
 }

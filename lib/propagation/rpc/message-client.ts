@@ -1,6 +1,7 @@
 import { types } from 'node:util';
 import { Observable, throwError, type Subscriber, type Subscription } from 'rxjs';
 import { neverConnected } from '../../classify/unsent.js';
+import { LastResponse } from '../../engine/last-response.js';
 import { binding, storage, type Abortion, type Scope } from '../../engine/scope.js';
 import { beginWrite, NO_REPLY } from '../../engine/writes.js';
 import { sendingScope } from '../sender.js';
@@ -50,7 +51,7 @@ export function watchEmit(emit: Dispatch): Dispatch {
       const write = beginWrite(origin);
       Promise.resolve(connection).catch(() => {
         write.retract();
-        binding(origin)?.observe(NO_REPLY);
+        binding(origin)?.observe(new LastResponse(NO_REPLY));
       });
       return connection;
     };

@@ -2,6 +2,7 @@ import { nextTick } from 'node:process';
 import { isObservable, Observable } from 'rxjs';
 import { RequestScope } from '../../engine/request-scope.js';
 import { storage } from '../../engine/scope.js';
+import type { TimeLimit } from '../../engine/time-limit.js';
 import { endEventually } from '../incoming/abandoned.js';
 
 /** An incoming RPC, message or event, from before its guards until its first answer. */
@@ -24,8 +25,8 @@ export class MessageScope extends RequestScope {
     }
   }
 
-  override expire(): void {
-    super.expire();
+  override expire(limit: TimeLimit): void {
+    super.expire(limit);
     this.endAbandoned?.();
   }
 
@@ -59,7 +60,7 @@ export class MessageScope extends RequestScope {
   /** The method may still be running, and nothing will tell when it ends. Its deadline still holds. */
   private abandon(): void {
     if (this.ended) return;
-    if (!this.abortable || this.abortion) this.end();
+    if (this.deadline === Infinity || this.outOfTime) this.end();
     else this.endAbandoned ??= endEventually(this);
   }
 }

@@ -1,4 +1,5 @@
 import type { ResponseSignals } from '../../classify/response-signals.js';
+import { LastResponse } from '../../engine/last-response.js';
 import { binding, Dependent, type Abortion, type Scope } from '../../engine/scope.js';
 import { beginWrite, NO_REPLY, type Write } from '../../engine/writes.js';
 import { harmlessly } from '../outgoing/patch.js';
@@ -35,7 +36,20 @@ export abstract class OutgoingRpc extends Dependent {
     this.write = beginWrite(this.origin, idempotencyKey);
   }
 
+  /** When the RPC will be cut short once it is sent. As a write, it may lift a caller's deadline. */
+  protected get cutAt(): number {
+    const write = beginWrite(this.origin);
+    const cutAt = binding(this.origin)?.cutsAt ?? Infinity;
+    write.retract();
+    return cutAt;
+  }
+
   protected answered(): void {
+    this.write?.allowRepeat();
+    this.write = undefined;
+  }
+
+  private hadNoEffect(): void {
     this.write?.retract();
     this.write = undefined;
   }
@@ -46,14 +60,14 @@ export abstract class OutgoingRpc extends Dependent {
       this.write ??= beginWrite(this.origin, this.key);
       this.write.leaveToFlag();
     } else {
-      this.answered();
+      this.hadNoEffect();
     }
-    binding(this.origin)?.observe(reply);
+    binding(this.origin)?.observe(new LastResponse(reply));
   }
 
   protected neverSent(): void {
     this.wasSent = false;
-    this.answered();
+    this.hadNoEffect();
   }
 
   /** The outcome will never be known, even if a stream had begun to answer. */
@@ -64,6 +78,6 @@ export abstract class OutgoingRpc extends Dependent {
   protected failedWithoutReply(unsent: boolean): void {
     if (unsent) this.neverSent();
     else this.cutOff();
-    binding(this.origin)?.observe(NO_REPLY);
+    binding(this.origin)?.observe(new LastResponse(NO_REPLY));
   }
 }

@@ -12,5 +12,5 @@ export async function start() {
     await failureOf(call(() => (attempts++, work()), options));
     return attempts;
   };
-  return { call, attemptsOf, metrics };
+  return { call, attemptsOf, metrics, retry };
 }

@@ -118,12 +118,12 @@ describe.each(['fetch', 'node:http', 'axios'] as const)('a write by %s', (name) 
     expect(received).toHaveLength(9);
   });
 
-  it('under idempotent: false is any request that connected', async () => {
+  it('under idempotent: false is the whole method, whatever became of its request', async () => {
     const { attemptsOf } = await start();
     const { url } = await callee(reset);
     const refusing = `http://127.0.0.1:${await freePort()}/`;
     expect(await attemptsOf(() => send(url), { idempotent: false })).toBe(1);
-    expect(await attemptsOf(() => send(refusing), { idempotent: false })).toBe(3);
+    expect(await attemptsOf(() => send(refusing), { idempotent: false })).toBe(1);
   });
 
   it('counts while it is still under way', async () => {
@@ -147,6 +147,15 @@ describe.each(['fetch', 'node:http', 'axios'] as const)('a write by %s', (name) 
       expect(await attemptsOf(() => send(missing.url).catch(later))).toBe(3);
     }
   });
+
+  it.each(['api/2/envelope/', 'v1/traces', 'orders?sentry_key=k'])(
+    "is the call's when only its path, %s, looks like an export",
+    async (path) => {
+      const { attemptsOf } = await start();
+      const { url } = await callee(status(500));
+      expect(await attemptsOf(() => send(url + path, POST))).toBe(1);
+    },
+  );
 
   it.each([
     ['OpenTelemetry', 'v1/traces', { 'user-agent': 'OTel-OTLP-Exporter-JavaScript/0.222.0' }],

@@ -1,0 +1,28 @@
+import { broken, httpError } from '../support/entry-points.js';
+import { startPglite } from '../support/pglite-server.js';
+import { eventually, startApp, type QueueServer } from './queue-app.js';
+
+const HOUR = 3_600_000;
+let server: QueueServer;
+
+beforeAll(async () => {
+  server = { ...(await startPglite()), options: { pollInterval: 25 } };
+}, 120_000);
+afterAll(() => server.stop());
+
+async function waitAfter(retryAfter: number) {
+  const work = broken(httpError(429, { 'retry-after': String(retryAfter) }));
+  const { orders, events, logs } = await startApp(server, { deferred: {}, work });
+  await orders.notify();
+  await eventually(() => expect(events).toMatchObject([{ type: 'retry' }]));
+  const { waitMs } = events[0];
+  return { waitMs, logged: logs.some((line) => line.includes('Retry-After asks for')) };
+}
+
+it.each([
+  ['within the longest backoff', 600, { waitMs: 600_000, logged: false }],
+  ['beyond it, with a line in the log', 7200, { waitMs: 2 * HOUR, logged: true }],
+  ['of a year for a day only', 365 * 86_400, { waitMs: 24 * HOUR, logged: true }],
+])('a job waits out a Retry-After %s', async (_, seconds, expected) => {
+  expect(await waitAfter(seconds)).toEqual(expected);
+});
