@@ -17,5 +17,12 @@ export default {
   projects: [
     { ...shared, displayName: 'standalone', testMatch: ['**/*.spec.ts', '!**/*.services.spec.ts'] },
     { ...shared, displayName: 'services', testMatch: ['**/*.services.spec.ts'] },
+    {
+      ...shared,
+      // The same name, so that `npm run test:services` runs these specs on both majors of BullMQ.
+      displayName: { name: 'services', color: 'magenta' },
+      testMatch: ['**/test/deferred/{contract,outages,stalls,bursts}.services.spec.ts'],
+      moduleNameMapper: { ...shared.moduleNameMapper, '^bullmq(/.*)?$': 'bullmq5$1' },
+    },
   ],
 };

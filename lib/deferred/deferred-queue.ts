@@ -6,7 +6,7 @@ import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
 import { RetryConfigError } from '../settings/setting.js';
 import type { Backend } from './backends/backend.js';
-import { loadPeer } from '../settings/load-peer.js';
+import { loadBullmq } from './backends/load-bullmq.js';
 import { loadPostgresBackend } from './backends/postgres-backend.js';
 import { loadRedisBackend } from './backends/redis-backend.js';
 import { startConsumer, type Consumer } from './consumer.js';
@@ -53,7 +53,7 @@ export class DeferredQueue {
 
   async configure(settings: QueueSettings): Promise<this> {
     const log = new QueueLog(settings.queue);
-    const bullmq = await loadPeer('DeferredRetryModule', 'bullmq', () => import('bullmq'));
+    const bullmq = await loadBullmq(settings.redis ? 'redis' : 'postgres');
     const backend = await (settings.redis
       ? loadRedisBackend(bullmq, settings.redis)
       : loadPostgresBackend(bullmq, settings.postgres!, log.backendFault));
@@ -84,6 +84,7 @@ export class DeferredQueue {
     if (!settings.worker) return;
     this.consumer = startConsumer(backend, settings, {
       run: (job) => runJob(job, this.handlers!.named(job.name), log),
+      runsAtMostOnce: (job) => this.handlers!.named(job.name)?.plan.policy.idempotent === false,
       onDeadLetter: (job, progress) => this.announce(job, progress),
       onFault: log.backendFault,
     });

@@ -1,4 +1,4 @@
-import type { PostgresPoolConfig, RedisOptions } from 'bullmq';
+import type { RedisOptions } from 'bullmq';
 import { readOptions, type Readers } from '../settings/read-options.js';
 import {
   type Duration,
@@ -11,13 +11,27 @@ import {
 } from '../settings/readers.js';
 import { type Reader, RetryConfigError, Setting } from '../settings/setting.js';
 
+/** The options of pg's Pool. They are spelt out, as an app on Redis has no types of pg. */
+export interface PostgresOptions {
+  /** Holds the queue's tables. Default `'bullmq'`. */
+  schema?: string;
+  connectionString?: string;
+  host?: string;
+  port?: number;
+  user?: string;
+  password?: string;
+  database?: string;
+  max?: number;
+  [option: string]: unknown;
+}
+
 export interface DeferredRetryModuleOptions {
   /** The queue's name. Replicas of one service share it; another service needs its own. */
   queue: string;
   /** A `redis://` or `rediss://` URL, or ioredis's options. Give this or `postgres`. */
   redis?: string | RedisOptions;
   /** A `postgres://` URL, or the options of pg's Pool, with `schema` (default `'bullmq'`). */
-  postgres?: string | PostgresPoolConfig;
+  postgres?: string | PostgresOptions;
   /** Jobs that this process runs at once. Default 10. */
   concurrency?: Numeric;
   /** With `false`, this process only stores jobs. Default `true`. */
@@ -33,7 +47,7 @@ export interface DeferredRetryModuleOptions {
 export interface QueueSettings {
   queue: string;
   redis?: RedisOptions;
-  postgres?: PostgresPoolConfig;
+  postgres?: PostgresOptions;
   concurrency: number;
   worker: boolean;
   lease: number;

@@ -26,14 +26,14 @@ export type Move =
   | { to: 'wait'; ms: number; progress?: Progress }
   | { to: 'deadLetters'; progress: Progress };
 
-/** A job's time with this worker. */
-export interface Turn {
+/** One run of a job's method, or the move that is made instead. */
+export interface Attempt {
   readonly move: Promise<Move>;
   /** Ends the attempt, if there is one. */
   takeAway?(): void;
 }
 
-export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): Turn {
+export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): Attempt {
   if (!hasKnownFormat(job)) {
     return leaveAlone(job, log, `its format is not version ${FORMAT_VERSION}`);
   }
@@ -64,7 +64,7 @@ export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): T
   };
 }
 
-export function noAttempt(move: Move): Turn {
+function noAttempt(move: Move): Attempt {
   return { move: Promise.resolve(move) };
 }
 
@@ -79,7 +79,7 @@ function moveAfter(outcome: QueuedOutcome, attemptsBefore: number, since: number
   return { to: 'wait', ms, progress: { ...progress, waitMs } };
 }
 
-function leaveAlone(job: Job, log: QueueLog, why: string): Turn {
+function leaveAlone(job: Job, log: QueueLog, why: string): Attempt {
   log.leftAlone(job.id!, why);
   return noAttempt({ to: 'wait', ms: waitByAge(job.timestamp, 1000) });
 }

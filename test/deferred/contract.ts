@@ -463,12 +463,14 @@ export function deferredContract(server: () => TestServer) {
       const { service, queue } = await start({ module: { worker: false } });
       await service.counts();
       const job = await service.queue.add(name, data, { jobId: id, timestamp });
-      const backend = service.queue.getBackend();
+      const { backend, scripts, client } = service.queue as any;
       Object.assign(service.queue.opts, { lockDuration: 30_000 });
-      await backend.moveToActive('token');
+      await (backend ? backend.moveToActive('token') : scripts.moveToActive(await client, 'token'));
       await (state === 'failed'
         ? job.moveToFailed(new Error(failedReason), 'token')
-        : backend.moveToDelayed(id, Date.now(), 0, 'token', { fieldsToUpdate: { failedReason } }));
+        : (backend ?? scripts).moveToDelayed(id, Date.now(), 0, 'token', {
+            fieldsToUpdate: { failedReason },
+          }));
       return start({ module: { queue } });
     }
 

@@ -9,7 +9,7 @@ import { startPostgres } from '../support/postgres-server.js';
 import { startRedis } from '../support/redis-server.js';
 import { startFreezableProxy } from './freezable-proxy.js';
 import { eventually, gate, startApp } from './queue-app.js';
-import { onRealBackends } from './real-backends.js';
+import { hasPostgresBackend, onRealBackends } from './real-backends.js';
 
 const notStored = { constructor: DeferredQueueError, status: 503, mayHaveLanded: false };
 
@@ -139,7 +139,7 @@ describe('Redis', () => {
   });
 });
 
-describe('PostgreSQL', () => {
+(hasPostgresBackend ? describe : describe.skip)('PostgreSQL', () => {
   it('gets its schema from replicas that start at once, then serves a role that cannot migrate', async () => {
     const server = stopAfterTest(await startPostgres());
     const start = (user: string) => {

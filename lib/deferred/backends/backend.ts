@@ -1,15 +1,14 @@
 // What differs between BullMQ on Redis and on PostgreSQL: how to connect, how to stay usable through
-// an outage, and which failures prove that nothing was written.
-import type { BackendFactory, IQueueBackend } from 'bullmq';
-
+// an outage, and which failures prove that nothing was written. The public types lead here, so this
+// file names no type that BullMQ 5 lacks.
 export type Bullmq = typeof import('bullmq');
 
 /** Connections for one BullMQ Queue or Worker. */
 export interface Link {
   /** Spread into the constructor's options. */
   readonly options: { connection: unknown; prefix?: string };
-  /** The constructor's last argument. */
-  readonly factory: BackendFactory<IQueueBackend, never>;
+  /** The constructor's last argument: a backend's factory in BullMQ 6, a connection's class in 5. */
+  readonly factory: unknown;
   /** Closes the connections at once, whatever the state of the server. */
   destroy(): void;
 }

@@ -1,5 +1,5 @@
-import type { PostgresPoolConfig } from 'bullmq';
 import type pg from 'pg';
+import type { PostgresOptions } from '../deferred-retry.options.js';
 import { type Bullmq, CONFIRM_WITHIN_MS, type ReportFault } from './backend.js';
 
 /** After this long, a connection that has not answered is replaced. */
@@ -22,7 +22,7 @@ export class QueuePool {
   constructor(
     private readonly bullmq: Bullmq,
     private readonly driver: typeof pg,
-    { schema = bullmq.DEFAULT_SCHEMA, ...config }: PostgresPoolConfig,
+    { schema = bullmq.DEFAULT_SCHEMA, ...config }: PostgresOptions,
     private readonly report: ReportFault,
   ) {
     this.schema = schema;

@@ -3,26 +3,15 @@ import { nextTick } from 'node:process';
 import type { RedisOptions } from 'bullmq';
 import type { Redis } from 'ioredis';
 import { type Backend, type Bullmq, CONFIRM_WITHIN_MS, type Link } from './backend.js';
-import { loadPeer } from '../../settings/load-peer.js';
+import { isBullmq5, uncheckedConnection } from './bullmq5.js';
+import { loadIoredis } from './load-ioredis.js';
 
 /** Replies that Redis gives before it runs a script, and ioredis's own refusal to send one. */
 const TURNED_AWAY = /^(OOM|READONLY|MISCONF|LOADING|BUSY|NOPERM|NOAUTH|Stream isn't writeable)\b/;
 
 export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Promise<Backend> {
-  const ioredis = await loadPeer('DeferredRetryModule', 'ioredis', () => import('ioredis'));
-  const { url, keyPrefix, ...ownOptions } = given;
-
-  /** Sends the commands of one tick in one write, which otherwise is a busy queue's largest cost. */
-  class Client extends ioredis.Redis {
-    override sendCommand(...command: Parameters<Redis['sendCommand']>): unknown {
-      const { stream } = this;
-      if (stream?.writableCorked === 0) {
-        stream.cork();
-        nextTick(() => stream.uncork());
-      }
-      return super.sendCommand(...command);
-    }
-  }
+  const createClient = await loadIoredis(bullmq, given);
+  const { keyPrefix, ...ownOptions } = given;
 
   function connect(required: RedisOptions): Redis {
     const options = {
@@ -34,7 +23,8 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
       lazyConnect: false,
       ...required,
     };
-    const client = url ? new Client(url, options) : new Client(options);
+    const client = createClient(options);
+    batchWrites(client);
     // BullMQ reports errors while it is open; with no listener after that, ioredis would print them.
     return client.on('error', () => {});
   }
@@ -66,10 +56,24 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
       return {
         // Without both, a Queue made while Redis is down waits for it, or stays broken.
         ...link(client, { skipWaitingForReady: true, skipVersionCheck: true }),
+        ...(isBullmq5(bullmq) && { factory: uncheckedConnection(bullmq) }),
         connected: () =>
           client.status === 'ready' ? undefined : (connecting ??= nextConnection()),
         provesNothingWritten: (error) => TURNED_AWAY.test((error as Error).message),
       };
     },
+  };
+}
+
+/** Sends the commands of one tick in one write, which otherwise is a busy queue's largest cost. */
+function batchWrites(client: Redis): void {
+  const send = client.sendCommand.bind(client);
+  client.sendCommand = (...command) => {
+    const { stream } = client;
+    if (stream?.writableCorked === 0) {
+      stream.cork();
+      nextTick(() => stream.uncork());
+    }
+    return send(...command);
   };
 }
