@@ -3,7 +3,7 @@ export type { BackoffFunction, BackoffTuning, Jitter } from './backoff/backoff.j
 export { isTransactionConflict, isTransient } from './classify/classify.js';
 export type { ErrorMatcher } from './classify/matcher.js';
 export type { ErrorSummary } from './classify/summary.js';
-export type { AttemptContext } from './engine/attempt-context.js';
+export type { AttemptContext } from './context/attempt-context.js';
 export {
   AttemptTimeoutError,
   BulkheadFullError,

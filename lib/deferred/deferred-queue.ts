@@ -1,7 +1,7 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { Job } from 'bullmq';
 import type { Runtime } from '../engine/runtime.js';
-import { shared } from '../engine/shared.js';
+import { shared } from '../settings/shared.js';
 import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
 import { RetryConfigError } from '../settings/setting.js';

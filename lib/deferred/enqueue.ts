@@ -1,6 +1,6 @@
-import { duplicateOf } from '../engine/late-writes.js';
-import { currentScope, storage, type Scope } from '../engine/scope.js';
-import { beginWrite } from '../engine/writes.js';
+import { duplicateOf } from '../context/late-writes.js';
+import { currentScope, storage, type Scope } from '../context/scope.js';
+import { beginWrite } from '../context/writes.js';
 import type { DeferredQueueError } from './deferred-queue.error.js';
 import { jobIdFor } from './job-id.js';
 import type { Producer } from './producer.js';
@@ -11,7 +11,7 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
   const data = toJobData(name, args);
   const scope = currentScope();
   // A timed-out attempt that is still running would store the job beside its successor.
-  if (scope?.abortion && wasRepeated(scope)) throw scope.abortion.reason;
+  if (scope?.aborted && wasRepeated(scope)) throw scope.aborted.reason;
   const write = beginWrite(storage.getStore());
   const duplicate = duplicateOf(write, storage.getStore(), `job ${name}`);
   if (duplicate) throw duplicate;
@@ -29,5 +29,5 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
 
 function wasRepeated(scope: Scope | undefined): boolean {
   if (!scope) return false;
-  return scope.ledger.hasMovedPast?.(scope.number) || wasRepeated(scope.parent);
+  return scope.operation.hasMovedPast?.(scope.number) || wasRepeated(scope.parent);
 }

@@ -1,9 +1,9 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { storage, type Ledger } from '../engine/scope.js';
+import { storage, type Operation } from '../context/scope.js';
 import type { JobData } from './stored-job.js';
 
 /** How often each running job has made each call. */
-const callsByJob = new WeakMap<Ledger, Map<string, number>>();
+const callsByJob = new WeakMap<Operation, Map<string, number>>();
 
 /**
  * A job can run again after it has stored another, so that one's id follows from its own. The queue
@@ -19,10 +19,10 @@ export function jobIdFor(name: string, { args }: JobData): string {
   return uuidOf(`${call} ${nth}`);
 }
 
-function runningJob(): Ledger | undefined {
+function runningJob(): Operation | undefined {
   for (let scope = storage.getStore(); scope; scope = scope.parent) {
-    const ledger: Ledger & { durable?: boolean } = scope.ledger;
-    if (ledger.durable && !ledger.finished) return ledger;
+    const operation: Operation & { durable?: boolean } = scope.operation;
+    if (operation.durable && !operation.finished) return operation;
   }
   return undefined;
 }

@@ -1,6 +1,6 @@
 import { fromEvent, isObservable, lastValueFrom, takeUntil } from 'rxjs';
 import type { Attempt } from './attempt.js';
-import { storage } from './scope.js';
+import { storage } from '../context/scope.js';
 
 /** What a method returned, as a promise. */
 export function asPromise(attempt: Attempt, result: unknown): Promise<unknown> {

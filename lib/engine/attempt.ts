@@ -2,15 +2,15 @@ import type { Admission, Dependency, Outcome } from '../protection/dependency.js
 import { now } from '../time/clock.js';
 import type { Plan } from './plan.js';
 import type { Runtime } from './runtime.js';
-import { Scope, type Ledger } from './scope.js';
-import { TimeLimit } from './time-limit.js';
-import { beginWrite, type Write } from './writes.js';
+import { Scope, type Operation } from '../context/scope.js';
+import { TimeLimit } from '../context/time-limit.js';
+import { beginWrite, type Write } from '../context/writes.js';
 
 /** Not for ever, since a pool or timer that was made inside keeps the attempt's context. */
 const UNOBSERVED_ABORT_MS = 60_000;
 
 /** What an attempt knows of its call. */
-export interface AttemptOwner extends Ledger {
+export interface AttemptOwner extends Operation {
   readonly plan: Plan;
   readonly parent: Scope | undefined;
   readonly abortable: boolean;
@@ -37,19 +37,19 @@ export class Attempt extends Scope {
   private dependency: Dependency | undefined = undefined;
 
   constructor(
-    readonly ledger: AttemptOwner,
+    readonly operation: AttemptOwner,
     readonly number: number,
     readonly isFallback: boolean,
   ) {
-    super(ledger.parent, ledger.abortable);
+    super(operation.parent, operation.abortable);
   }
 
   get runtime(): Runtime {
-    return this.ledger.plan.runtime;
+    return this.operation.plan.runtime;
   }
 
   override get detached(): boolean {
-    return this.ledger.plan.policy.detached;
+    return this.operation.plan.policy.detached;
   }
 
   override get held(): boolean {
@@ -58,31 +58,31 @@ export class Attempt extends Scope {
 
   override get sendsFlag(): boolean {
     const repeats = this.number > 1 && !this.isFallback;
-    const holdsBack = repeats && this.ledger.plan.policy.retryAt !== 'everyLevel';
+    const holdsBack = repeats && this.operation.plan.policy.retryAt !== 'everyLevel';
     return holdsBack || this.retriesOnlyHere || super.sendsFlag;
   }
 
   private get retriesOnlyHere(): boolean {
-    return this.ledger.plan.policy.retryAt === 'here' && !this.isFallback;
+    return this.operation.plan.policy.retryAt === 'here' && !this.isFallback;
   }
 
   open(dependency: Dependency, admission: Admission | undefined): void {
     this.dependency = dependency;
     this.admission = admission;
-    if (this.ledger.plan.policy.idempotent === false) this.write ??= beginWrite(this);
+    if (this.operation.plan.policy.idempotent === false) this.write ??= beginWrite(this);
   }
 
   /** Starts the clock, and the earlier of the attempt's limit and the call's. */
   time(startedAt: number, callDeadline: number): void {
     this.startedAt = startedAt;
-    this.startedUnder = this.above?.limiting;
-    const dueAt = startedAt + this.ledger.plan.policy.attemptTimeout;
+    this.startedUnder = this.above?.earliestLimit;
+    const dueAt = startedAt + this.operation.plan.policy.attemptTimeout;
     if (dueAt < callDeadline) this.setLimit(new TimeLimit(dueAt, 'attempt', this));
     else if (callDeadline < Infinity) this.setLimit(new TimeLimit(callDeadline, 'call', this));
   }
 
   expire(limit: TimeLimit): void {
-    this.ledger.attemptExpired(this, limit);
+    this.operation.attemptExpired(this, limit);
   }
 
   /** Tells the dependency's breaker and budget how the attempt went. */
@@ -99,8 +99,8 @@ export class Attempt extends Scope {
    */
   endUnobserved(): void {
     this.release();
-    if (this.abortion?.cause !== 'deadline') this.end();
-    else this.abortion = { ...this.abortion, lapsesAt: now() + UNOBSERVED_ABORT_MS };
+    if (this.aborted?.cause !== 'deadline') this.end();
+    else this.aborted = { ...this.aborted, lapsesAt: now() + UNOBSERVED_ABORT_MS };
   }
 
   /** Gives back the attempt's bulkhead slot, and stops its clock. */

@@ -26,14 +26,14 @@ import {
   type Failure,
 } from './failure.js';
 import { admitHedge, mayHedge, shareFlag, unlinkRival } from './hedging.js';
-import { Leftovers } from './leftovers.js';
+import { Leftovers } from '../context/leftovers.js';
 import type { Plan } from './plan.js';
-import { binding, storage, type Abortion, type Scope } from './scope.js';
-import { abortionBy, signalsAmong, watchSignal } from './signals.js';
-import type { TimeLimit } from './time-limit.js';
+import { activeScope, storage, type Abort, type Scope } from '../context/scope.js';
+import { abortBy, signalsAmong, watchSignal } from './signals.js';
+import type { TimeLimit } from '../context/time-limit.js';
 import type { Pause } from './pause.js';
 import { Waiter } from './waiter.js';
-import { enterWriteShownBy } from './writes.js';
+import { enterWriteShownBy } from '../context/writes.js';
 
 export type Method = (this: unknown, ...args: unknown[]) => unknown;
 
@@ -108,7 +108,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   get above(): Scope | undefined {
-    return this.plan.policy.detached ? undefined : binding(this.parent);
+    return this.plan.policy.detached ? undefined : activeScope(this.parent);
   }
 
   get deadline(): number {
@@ -126,7 +126,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   /** Whether any time limit applies. Most calls have none, and need not read the clock. */
   private get limited(): boolean {
-    return this.abortable && (this.plan.abortable || this.above?.limiting !== undefined);
+    return this.abortable && (this.plan.abortable || this.above?.earliestLimit !== undefined);
   }
 
   protected start(): Attempt | void {
@@ -169,9 +169,9 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   /** Stops the call if it has no time left, or if a retry is no longer allowed. */
   private mayProceed(time?: number): boolean {
     if (this.abortable) {
-      const abortion = this.above?.abortion;
-      if (abortion || (this.limited && (time ?? now()) >= this.deadline)) {
-        this.interrupt(abortion);
+      const aborted = this.above?.aborted;
+      if (aborted || (this.limited && (time ?? now()) >= this.deadline)) {
+        this.interrupt(aborted);
         return false;
       }
     }
@@ -256,7 +256,7 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
 
   protected override wait(until: number, stopsWith?: StopReason): Pause {
     this.unwatchArguments ??= signalsAmong(this.args).map((signal) =>
-      watchSignal(signal, () => this.running || this.abort(abortionBy(signal))),
+      watchSignal(signal, () => this.running || this.abort(abortBy(signal))),
     );
     return super.wait(until, stopsWith);
   }
@@ -462,9 +462,9 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
     });
   }
 
-  abort(abortion: Abortion): void {
+  abort(aborted: Abort): void {
     if (this.finished) return;
-    this.inContext(() => this.interrupt(abortion));
+    this.inContext(() => this.interrupt(aborted));
   }
 
   outOfCallersTime(): void {
@@ -472,10 +472,10 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
   }
 
   /** Ends the call now: for a cancellation if that is the cause, and otherwise for its deadline. */
-  private interrupt(inherited?: Abortion): void {
+  private interrupt(inherited?: Abort): void {
     const cancellation = inherited?.cause === 'cancelled' ? inherited : undefined;
-    const abortion = cancellation ?? { cause: 'deadline', reason: new DeadlineExceededError() };
-    const { cause, reason } = abortion;
+    const aborted = cancellation ?? { cause: 'deadline', reason: new DeadlineExceededError() };
+    const { cause, reason } = aborted;
     const attempt = this.running;
     if (!attempt) {
       const last = cancellation ? undefined : this.failure;
@@ -483,22 +483,22 @@ export abstract class Call extends Waiter implements AttemptOwner, rules.CallSta
       if (!last) failure.excused = rules.isExcused(this, failure);
       return this.stop(cause, failure);
     }
-    this.abandon(attempt, abortion);
-    this.abandonAll(abortion);
+    this.abandon(attempt, aborted);
+    this.abandonAll(aborted);
     if (!attempt.isFallback) return this.failed(attempt, imposedFailure(cause, reason, attempt));
     attempt.conclude('ignored');
     if (!this.finished) this.fail(reason);
   }
 
   /** Gives up an attempt whose method is still running. It keeps its slot until that settles. */
-  private abandon(attempt: Attempt, abortion: Abortion): void {
+  private abandon(attempt: Attempt, aborted: Abort): void {
     this.stopAwaiting(attempt);
-    attempt.abort(abortion);
+    attempt.abort(aborted);
   }
 
-  private abandonAll(abortion?: Abortion): void {
+  private abandonAll(aborted?: Abort): void {
     for (let attempt; (attempt = this.running);) {
-      this.abandon(attempt, abortion ?? { cause: 'cancelled', reason: new CallCancelledError() });
+      this.abandon(attempt, aborted ?? { cause: 'cancelled', reason: new CallCancelledError() });
       attempt.conclude('ignored');
     }
   }

@@ -8,8 +8,8 @@ import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
 import type { Failure } from './failure.js';
 import type { Plan } from './plan.js';
-import type { Scope } from './scope.js';
-import { abortionBy, signalsAmong } from './signals.js';
+import type { Scope } from '../context/scope.js';
+import { abortBy, signalsAmong } from './signals.js';
 import { hasSpentStream } from './streams.js';
 
 // Every rule about whether and when a call is retried. Nothing here changes any state.
@@ -87,7 +87,7 @@ function isCancellation(call: CallState, { imposed, rule, verdict }: Failure): b
 
 function abortedArgument({ args }: CallState): 'deadline' | 'cancelled' | undefined {
   const signal = signalsAmong(args).find(({ aborted }) => aborted);
-  return signal && abortionBy(signal).cause;
+  return signal && abortBy(signal).cause;
 }
 
 export function outlastsDeadline(call: CallState, waitMs: number): boolean {
@@ -176,7 +176,7 @@ export function isExcused(call: CallState, failure: Failure, attempt?: Attempt):
   const { verdict, value } = failure;
   if (isCancellation(call, failure)) return true;
   if (!verdict.timedOutDownstream && !(value instanceof DeadlineExceededError)) return false;
-  const inherited = call.above?.limiting ?? attempt?.startedUnder;
+  const inherited = call.above?.earliestLimit ?? attempt?.startedUnder;
   if (!inherited || inherited.origin === 'service') return false;
   if (inherited.dueAt > (attempt?.limit?.dueAt ?? call.deadline)) return false;
   if (!attempt) return true;
@@ -198,7 +198,7 @@ export function runsFallback(call: CallState, failure: Failure, reason: StopReas
 
 /**
  * Whether a call that ends this way raises *retry-not-allowed*. An unsafe write needs no flag: it is
- * in the ledger of every call and request that could repeat it.
+ * in the operation of every call and request that could repeat it.
  */
 export function raisesFlag(call: CallState, failure: Failure, reason: StopReason): boolean {
   if (failure.verdict.flagged || (failure.verdict.vetoed && failure.rule)) return true;

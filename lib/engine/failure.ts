@@ -8,7 +8,7 @@ import type { Policy, Rule } from '../policy/policy.js';
 import { refusePromise } from '../settings/user-function.js';
 import type { Attempt } from './attempt.js';
 import type { Plan } from './plan.js';
-import type { Findings, Scope } from './scope.js';
+import type { Findings, Scope } from '../context/scope.js';
 
 /** The rule of an error that is retried as the policy says. */
 const BY_POLICY: Rule = { when: [] };

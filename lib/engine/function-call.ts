@@ -1,4 +1,4 @@
-import { AttemptContext } from './attempt-context.js';
+import { AttemptContext } from '../context/attempt-context.js';
 import type { Attempt } from './attempt.js';
 import { NO_ARGUMENTS, type Method } from './call.js';
 import type { Plan } from './plan.js';

@@ -7,7 +7,7 @@ import { Call, type Method } from './call.js';
 import type { Failure } from './failure.js';
 import type { Plan } from './plan.js';
 import { Relay, type RelayTarget } from './relay.js';
-import { storage } from './scope.js';
+import { storage } from '../context/scope.js';
 
 const NO_VALUE = Symbol('completed without a value');
 
@@ -61,7 +61,7 @@ export class ObservableCall extends Call implements RelayTarget {
         (value) => this.returned(attempt, value),
         (error: unknown) => this.threw(attempt, error),
       );
-    } else if (attempt.abortion) attempt.endUnobserved();
+    } else if (attempt.aborted) attempt.endUnobserved();
     else this.subscribe(attempt, result);
   }
 

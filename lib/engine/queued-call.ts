@@ -7,7 +7,7 @@ import type { Method } from './call.js';
 import type { Failure } from './failure.js';
 import type { Plan } from './plan.js';
 import { PromiseCall } from './promise-call.js';
-import { storage } from './scope.js';
+import { storage } from '../context/scope.js';
 
 /** What a queue remembers of a call between its attempts. */
 export interface QueuedProgress {

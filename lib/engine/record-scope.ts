@@ -1,6 +1,6 @@
 import type { Runtime } from './runtime.js';
-import { storage } from './scope.js';
-import { WorkScope } from './work-scope.js';
+import { storage } from '../context/scope.js';
+import { WorkScope } from '../context/work-scope.js';
 
 /** Work that must finish once begun. It inherits flags, but no deadline or disconnect. */
 export class RecordScope extends WorkScope {
@@ -13,7 +13,7 @@ export class RecordScope extends WorkScope {
     this.idempotencyKey = idempotencyKey;
   }
 
-  override get limiting(): undefined {
+  override get earliestLimit(): undefined {
     return undefined;
   }
 

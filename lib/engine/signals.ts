@@ -1,5 +1,5 @@
 import { textField } from '../classify/field.js';
-import type { Abortion } from './scope.js';
+import type { Abort } from '../context/scope.js';
 import { argumentsWhere } from './streams.js';
 
 type Listener = () => void;
@@ -33,7 +33,7 @@ export function signalsAmong(args: unknown[]): AbortSignal[] {
 }
 
 /** A signal that timed out speaks of a slow dependency, and any other of a caller who has left. */
-export function abortionBy({ reason }: AbortSignal): Abortion {
+export function abortBy({ reason }: AbortSignal): Abort {
   const timedOut = /^(?:(?:Attempt)?Timeout|DeadlineExceeded)Error$/.test(
     textField(reason, 'name'),
   );

@@ -2,7 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { Pause, type PauseOwner } from './pause.js';
 import type { Plan } from './plan.js';
-import type { Abortion, Dependent, Scope } from './scope.js';
+import type { Abort, Dependent, Scope } from '../context/scope.js';
 
 /** How a call waits, and how it comes back into its caller's async context afterwards. */
 export abstract class Waiter implements Dependent, PauseOwner {
@@ -15,7 +15,7 @@ export abstract class Waiter implements Dependent, PauseOwner {
 
   abstract readonly plan: Plan;
 
-  abstract abort(abortion: Abortion): void;
+  abstract abort(aborted: Abort): void;
   abstract cancel(): void;
   abstract outOfCallersTime(): void;
   abstract review(): void;

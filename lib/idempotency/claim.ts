@@ -1,4 +1,4 @@
-import { storage } from '../engine/scope.js';
+import { storage } from '../context/scope.js';
 import { now } from '../time/clock.js';
 import type { SendQueue } from '../time/send-queue.js';
 import type { FaultLog } from './fault-log.js';

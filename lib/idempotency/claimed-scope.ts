@@ -2,7 +2,7 @@ import { types } from 'node:util';
 import type { Method } from '../engine/call.js';
 import { RecordScope } from '../engine/record-scope.js';
 import type { Runtime } from '../engine/runtime.js';
-import { storage } from '../engine/scope.js';
+import { storage } from '../context/scope.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 
 /** One run under a claim. For a route, it covers the pipes as well as the handler. */
@@ -40,12 +40,12 @@ export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Meth
     const attempt = storage.getStore();
     const scope = attempt?.parent as ClaimedScope | undefined;
     if (!attempt || scope?.claimedFor !== method) return body.apply(this, args);
-    attempt.ledger.idempotencyKey = scope.idempotencyKey;
-    scope.declaredIdempotent = attempt.ledger.idempotent;
+    attempt.operation.idempotencyKey = scope.idempotencyKey;
+    scope.declaredIdempotent = attempt.operation.idempotent;
     const result = body.apply(this, args);
     if (types.isPromise(result)) {
       const keepIfLate = (value: unknown): void => {
-        if (attempt.abortion) scope.late ??= { value };
+        if (attempt.aborted) scope.late ??= { value };
       };
       const settled: Promise<unknown> = result
         .then(keepIfLate, () => {})

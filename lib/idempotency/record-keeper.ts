@@ -1,5 +1,5 @@
-import { storage } from '../engine/scope.js';
-import { beginWrite } from '../engine/writes.js';
+import { storage } from '../context/scope.js';
+import { beginWrite } from '../context/writes.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { now } from '../time/clock.js';
 import { SendQueue } from '../time/send-queue.js';

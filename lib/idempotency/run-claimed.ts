@@ -3,8 +3,8 @@ import { classify } from '../classify/classify.js';
 import { field } from '../classify/field.js';
 import { classifyIn } from '../engine/failure.js';
 import type { RecordScope } from '../engine/record-scope.js';
-import { storage } from '../engine/scope.js';
-import { enterWriteShownBy } from '../engine/writes.js';
+import { storage } from '../context/scope.js';
+import { enterWriteShownBy } from '../context/writes.js';
 import type { Claim } from './claim.js';
 import type { ClaimedScope } from './claimed-scope.js';
 import type { FailedResponse } from './http/own-status.js';
@@ -81,7 +81,7 @@ function assessError(error: unknown, scope: RecordScope): Result {
   const verdict = classifyIn(scope, error);
   enterWriteShownBy(scope, error, verdict);
   scope.above?.noteError(error);
-  const passing = verdict.kind !== 'permanent' || scope.abortion !== undefined || !isFinal(error);
+  const passing = verdict.kind !== 'permanent' || scope.aborted !== undefined || !isFinal(error);
   const unsafeWrite = scope.unsafeWrites > 0 || undefined;
   return { failed: true, value: error, retryable: passing && !unsafeWrite, unsafeWrite };
 }

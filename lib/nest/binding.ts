@@ -1,6 +1,6 @@
 import { Inject, Optional } from '@nestjs/common';
 import { Runtime } from '../engine/runtime.js';
-import { shared } from '../engine/shared.js';
+import { shared } from '../settings/shared.js';
 import type { Plan } from '../engine/plan.js';
 import { PolicyBook } from '../policy/policy-book.js';
 import { instrumentClients } from '../propagation/outgoing/http-clients.js';

@@ -1,6 +1,6 @@
 import { Inject, Injectable, type OnApplicationShutdown, type OnModuleInit } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
-import type { TimeLimit } from '../engine/time-limit.js';
+import type { TimeLimit } from '../context/time-limit.js';
 import { openRequest } from '../propagation/incoming/http-request.js';
 import { mountOn, type OpenScope } from '../propagation/incoming/servers.js';
 import { settingsOf } from '../propagation/options.js';

@@ -1,7 +1,7 @@
 import type { NestInterceptor } from '@nestjs/common';
 import { PATH_METADATA, SSE_METADATA } from '@nestjs/common/constants.js';
 import type { ApplicationConfig } from '@nestjs/core';
-import { shared } from '../engine/shared.js';
+import { shared } from '../settings/shared.js';
 
 // Any interceptor makes Nest put off a handler until its result is subscribed to. A custom transport
 // may never subscribe, and a stream of server-sent events may by then have answered 200.

@@ -6,7 +6,7 @@ import {
   type NestInterceptor,
 } from '@nestjs/common';
 import { Observable } from 'rxjs';
-import { storage, type Scope } from '../engine/scope.js';
+import { storage, type Scope } from '../context/scope.js';
 import { openRequest, scopeOf } from '../propagation/incoming/http-request.js';
 import { settingsOf } from '../propagation/options.js';
 import { bindingOf, injectBinding } from './binding.js';

@@ -1,6 +1,6 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
-import type { AttemptContext } from '../engine/attempt-context.js';
+import type { AttemptContext } from '../context/attempt-context.js';
 import type { Method } from '../engine/call.js';
 import { FunctionCall } from '../engine/function-call.js';
 import { describePolicy, type MethodDescription } from '../policy/description.js';

@@ -3,7 +3,7 @@ import { ModulesContainer } from '@nestjs/core';
 import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import { field } from '../classify/field.js';
 import type { Runtime } from '../engine/runtime.js';
-import { shared } from '../engine/shared.js';
+import { shared } from '../settings/shared.js';
 import { settingsOf } from '../propagation/options.js';
 import { Patch } from '../propagation/outgoing/patch.js';
 import { watchGrpcCalls } from '../propagation/rpc/grpc-client.js';

@@ -1,5 +1,5 @@
 import type { Attributes, Histogram, MeterProvider, Observable } from '@opentelemetry/api';
-import { shared } from '../engine/shared.js';
+import { shared } from '../settings/shared.js';
 import { DURATION_BOUNDS } from '../metrics/durations.js';
 import type { Binding } from '../nest/binding.js';
 import { METRIC_FAMILIES, perMethod, type MetricFamily } from '../telemetry/metric-families.js';

@@ -1,4 +1,4 @@
-import { shared } from '../engine/shared.js';
+import { shared } from '../settings/shared.js';
 import type { Binding } from '../nest/binding.js';
 import { METRIC_FAMILIES, type Point } from '../telemetry/metric-families.js';
 import { Readings, type Reading } from '../telemetry/readings.js';

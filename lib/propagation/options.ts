@@ -1,5 +1,5 @@
 import type { Runtime } from '../engine/runtime.js';
-import { shared } from '../engine/shared.js';
+import { shared } from '../settings/shared.js';
 import { readOptions } from '../settings/read-options.js';
 import {
   choiceReader,

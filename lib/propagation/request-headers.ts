@@ -1,6 +1,6 @@
 import { isObject } from '../classify/field.js';
 import { FLAG_HEADER, hasFlag, headerValues } from '../classify/headers.js';
-import type { Scope } from '../engine/scope.js';
+import type { Scope } from '../context/scope.js';
 import { now } from '../time/clock.js';
 import { settingsOf } from './options.js';
 

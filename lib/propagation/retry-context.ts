@@ -1,8 +1,8 @@
 import { field, numberField } from '../classify/field.js';
 import { readResponseSignals } from '../classify/response-signals.js';
-import { AttemptContext } from '../engine/attempt-context.js';
-import { LastResponse } from '../engine/last-response.js';
-import { currentScope, storage } from '../engine/scope.js';
+import { AttemptContext } from '../context/attempt-context.js';
+import { LastResponse } from '../context/last-response.js';
+import { currentScope, storage } from '../context/scope.js';
 import { settingsOf } from './options.js';
 import { outgoingHeaders } from './request-headers.js';
 import { sendsTo } from './trust.js';

@@ -1,4 +1,4 @@
-import { binding, storage, type Scope } from '../engine/scope.js';
+import { activeScope, storage, type Scope } from '../context/scope.js';
 import { settingsOf } from './options.js';
 import { outgoingHeaders } from './request-headers.js';
 import { sendsTo } from './trust.js';
@@ -18,7 +18,7 @@ export function headersFor(
   targets: () => string[] | undefined,
   deadline: number = deadlineOf(sender),
 ): Record<string, string> | undefined {
-  const scope = binding(sender);
+  const scope = activeScope(sender);
   if (!scope || (!scope.sendsFlag && deadline === Infinity)) return undefined;
   const settings = settingsOf(scope.runtime);
   const trusted = targets()?.every((target) => sendsTo(settings, target));
@@ -26,5 +26,5 @@ export function headersFor(
 }
 
 export function deadlineOf(sender: Scope): number {
-  return binding(sender)?.deadline ?? Infinity;
+  return activeScope(sender)?.deadline ?? Infinity;
 }

@@ -1,6 +1,6 @@
 import { AsyncResource } from 'node:async_hooks';
 import timers from 'node:timers';
-import { shared } from '../../engine/shared.js';
+import { shared } from '../../settings/shared.js';
 import { now } from '../../time/clock.js';
 
 export const WINDOW_SECONDS = 5;

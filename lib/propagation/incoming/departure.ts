@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { RequestScope } from '../../engine/request-scope.js';
+import type { RequestScope } from '../../context/request-scope.js';
 import { endEventually } from './abandoned.js';
 
 /** Tells the scope if the client goes before it has its answer. */

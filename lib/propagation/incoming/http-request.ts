@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { FLAG_HEADER } from '../../classify/headers.js';
-import { RequestScope } from '../../engine/request-scope.js';
+import { RequestScope } from '../../context/request-scope.js';
 import type { Runtime } from '../../engine/runtime.js';
 import type { PropagationSettings } from '../options.js';
 import { NO_TERMS, readInheritance } from '../request-headers.js';

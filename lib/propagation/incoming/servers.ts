@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import type { RequestScope } from '../../engine/request-scope.js';
-import { storage } from '../../engine/scope.js';
+import type { RequestScope } from '../../context/request-scope.js';
+import { storage } from '../../context/scope.js';
 
 // The scope is opened in the framework, not on the Node server: injected and serverless requests
 // have no server, and Fastify starts a second one for 'localhost'.

@@ -1,12 +1,14 @@
 import { Readable } from 'node:stream';
 import timers from 'node:timers';
 import { field } from '../../classify/field.js';
-import type { Abortion, Scope } from '../../engine/scope.js';
+import type { Abort, Scope } from '../../context/scope.js';
 import { CallCancelledError } from '../../errors/errors.js';
 import { settingsOf } from '../options.js';
 import { sendsTo } from '../trust.js';
 import { sendingScope } from '../sender.js';
-import { Exchange, isInRetry, refusalIn } from './exchange.js';
+import { refusalIn } from '../../context/refusal.js';
+import { isWrite } from '../../classify/exchange.js';
+import { Exchange, isInRetry } from './exchange.js';
 import { headerReader } from './header-reader.js';
 import { isProxied, withOwnHeaders } from './own-headers.js';
 import { harmlessly } from './patch.js';
@@ -111,7 +113,8 @@ abstract class Hop extends Exchange {
 
   send(dispatcher: Dispatcher, options: DispatchOptions): boolean {
     const body = harmlessly(() => this.watchBody(options)) ?? options.body;
-    const refusal = refusalIn(this.scope) ?? harmlessly(() => this.enter(options));
+    const refusal =
+      refusalIn(this.scope, isWrite(options.method)) ?? harmlessly(() => this.enter(options));
     if (refusal) {
       this.abort(refusal);
       return true;
@@ -145,7 +148,7 @@ abstract class Hop extends Exchange {
     })();
   }
 
-  private enter({ method, headers, origin, path }: DispatchOptions): Abortion | undefined {
+  private enter({ method, headers, origin, path }: DispatchOptions): Abort | undefined {
     this.describe(method, headerReader(headers));
     const reason = this.duplicate(() => `${origin?.toString()}${path}`);
     if (reason) return { cause: 'cancelled', reason };

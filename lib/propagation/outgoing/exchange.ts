@@ -2,30 +2,20 @@ import { isWrite } from '../../classify/exchange.js';
 import { textField } from '../../classify/field.js';
 import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
-import { LastResponse, nextEvent } from '../../engine/last-response.js';
-import { duplicateOf } from '../../engine/late-writes.js';
-import type { Leftovers, OpenResponse } from '../../engine/leftovers.js';
+import { LastResponse, nextEvent } from '../../context/last-response.js';
+import { duplicateOf } from '../../context/late-writes.js';
+import type { Leftovers, OpenResponse } from '../../context/leftovers.js';
 import {
-  binding,
+  activeScope,
   Dependent,
   leftoversAround,
-  type Abortion,
+  type Abort,
   type Scope,
-} from '../../engine/scope.js';
-import { beginWrite, type Write } from '../../engine/writes.js';
-import { DeadlineExceededError } from '../../errors/errors.js';
-import { now } from '../../time/clock.js';
+} from '../../context/scope.js';
+import { beginWrite, type Write } from '../../context/writes.js';
 import { deadlineOf, headersFor } from '../sender.js';
 import type { HeaderReader } from './header-reader.js';
 import { harmlessly } from './patch.js';
-
-/** Why no request may start in a scope, if none may. */
-export function refusalIn(sender: Scope): Abortion | undefined {
-  const scope = binding(sender);
-  if (!scope?.abortable) return undefined;
-  if (scope.abortion || now() < scope.cutsAt) return scope.abortion;
-  return { cause: 'deadline', reason: new DeadlineExceededError() };
-}
 
 export function isInRetry(scope: Scope | undefined): boolean {
   while (scope?.number === 1) scope = scope.parent;
@@ -76,7 +66,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
 
   /** Has the request aborted with its scope, until `close`. */
   open(): void {
-    const scope = binding(this.scope);
+    const scope = activeScope(this.scope);
     if (scope?.abortable) scope.attach(this);
   }
 
@@ -92,7 +82,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     response.keyInUse = status === 409 && this.keyed && isInRetry(this.scope);
     this.compressed = status >= 400 && headerValues(headers, 'content-encoding').length > 0;
     if (this.compressed) response.renew(true);
-    binding(this.scope)?.observe(response);
+    activeScope(this.scope)?.observe(response);
     this.listedIn = leftoversAround(this.scope);
     for (const { responses } of this.listedIn) responses.add(this);
   }
@@ -103,7 +93,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     if (!this.sent) this.retract();
     // A caller that aborts is reacting to what it already knows.
     if (textField(error, 'name') === 'AbortError') return;
-    for (let scope = binding(this.scope); scope; scope = scope.above) {
+    for (let scope = activeScope(this.scope); scope; scope = scope.above) {
       scope.lastResponse = undefined;
     }
   }
@@ -114,7 +104,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     for (const { responses } of this.listedIn) responses.delete(this);
   }
 
-  abort({ reason }: Abortion): void {
+  abort({ reason }: Abort): void {
     // The decision to retry follows at once, before the client reports anything.
     if (!this.response && !this.sent) this.retract();
     harmlessly(() => this.sever(reason));

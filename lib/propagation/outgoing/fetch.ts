@@ -1,8 +1,9 @@
 import { field } from '../../classify/field.js';
-import { binding, type Scope } from '../../engine/scope.js';
+import { activeScope, type Scope } from '../../context/scope.js';
 import { headersFor, sendingScope } from '../sender.js';
 import { dispatched, tap, type Dispatcher } from './dispatch.js';
-import { refusalIn } from './exchange.js';
+import { refusalIn } from '../../context/refusal.js';
+import { isWrite } from '../../classify/exchange.js';
 import type { GlobalDispatchers } from './global-dispatchers.js';
 import { harmlessly, Patch } from './patch.js';
 import { isReadOnce, noteRead } from './spent-bodies.js';
@@ -21,7 +22,10 @@ export function patchFetch(dispatchers: GlobalDispatchers): Patch<Fetch> {
       const scope = patch.active ? sendingScope() : undefined;
       if (!scope) return Reflect.apply(original, self, given);
       harmlessly(() => noteBody(scope, given));
-      const refusal = refusalIn(scope);
+      const refusal = refusalIn(
+        scope,
+        isWrite(harmlessly(() => memberOf(given, 'method')?.toString()) ?? 'GET'),
+      );
       if (refusal) return Promise.reject(refusal.reason);
       dispatchers.refresh();
       const args = harmlessly(() => prepare(given, mocked ? scope : undefined)) ?? given;
@@ -66,10 +70,10 @@ function extend(init: Init, changes: Init): Init {
 
 /** Rejects as an aborted signal would: with the reason, which fetch has made a mere cause. */
 function withAbortReason(sender: Scope, outcome: Promise<Response>): Promise<Response> {
-  const scope = binding(sender);
+  const scope = activeScope(sender);
   if (!scope?.abortable) return outcome;
   return Promise.resolve(outcome).catch((error: unknown) => {
-    throw scope.abortion ? scope.abortion.reason : error;
+    throw scope.aborted ? scope.aborted.reason : error;
   });
 }
 

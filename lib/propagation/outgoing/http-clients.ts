@@ -1,5 +1,5 @@
 import type { Runtime } from '../../engine/runtime.js';
-import { shared } from '../../engine/shared.js';
+import { shared } from '../../settings/shared.js';
 import { settingsOf } from '../options.js';
 import { patchFetch } from './fetch.js';
 import { GlobalDispatchers } from './global-dispatchers.js';

@@ -3,9 +3,11 @@ import { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
 import { field, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
-import type { Scope } from '../../engine/scope.js';
+import type { Scope } from '../../context/scope.js';
 import { sendingScope } from '../sender.js';
-import { Exchange, refusalIn } from './exchange.js';
+import { refusalIn } from '../../context/refusal.js';
+import { isWrite } from '../../classify/exchange.js';
+import { Exchange } from './exchange.js';
 import { headerReader, type HeaderReader } from './header-reader.js';
 import { isProxied, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
 import { harmlessly, overhear, Patch } from './patch.js';
@@ -85,7 +87,7 @@ class NodeExchange extends Exchange {
 
   start(): void {
     const { request } = this;
-    const refusal = refusalIn(this.scope);
+    const refusal = refusalIn(this.scope, isWrite(request.method));
     if (refusal) return this.abort(refusal);
     this.describe(request.method, readerOf(request));
     this.open();

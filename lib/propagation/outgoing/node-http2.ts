@@ -2,9 +2,10 @@ import http2, { type ClientHttp2Session, type ClientHttp2Stream } from 'node:htt
 import { Duplex } from 'node:stream';
 import { isWrite } from '../../classify/exchange.js';
 import { numberField } from '../../classify/field.js';
-import type { Scope } from '../../engine/scope.js';
+import type { Scope } from '../../context/scope.js';
 import { sendingScope } from '../sender.js';
-import { Exchange, refusalIn } from './exchange.js';
+import { refusalIn } from '../../context/refusal.js';
+import { Exchange } from './exchange.js';
 import { headerReader, type HeaderReader } from './header-reader.js';
 import { harmlessly, overhear, Patch } from './patch.js';
 import { isTelemetry } from './telemetry.js';
@@ -27,7 +28,7 @@ export function patchNodeHttp2(): Patch<Request> {
         const method = header(':method') ?? 'GET';
         if (isLeftAlone(this, method, header)) return request.apply(this, args);
         // Its retry may be making the same write.
-        const refusal = isWrite(method) && refusalIn(scope);
+        const refusal = isWrite(method) && refusalIn(scope, true);
         if (refusal) throw refusal.reason;
         const stream = request.apply(this, args);
         harmlessly(() => new StreamExchange(scope, stream).describe(method, header));

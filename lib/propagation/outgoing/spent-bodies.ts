@@ -1,7 +1,7 @@
 import { Socket } from 'node:net';
 import { Readable, Stream } from 'node:stream';
 import { field, isObject } from '../../classify/field.js';
-import { leftoversAround, storage, type Scope } from '../../engine/scope.js';
+import { leftoversAround, storage, type Scope } from '../../context/scope.js';
 import { harmlessly, Patch } from './patch.js';
 
 // A stream that the method opens is new on each attempt. One from a closure or a field is not, and
@@ -33,7 +33,7 @@ export function isReadOnce(body: unknown): body is object {
 
 /** A new stream around a spent source, such as a generator, shows itself only by having no data. */
 export function noteEmptyUpload(scope: Scope, method: string, path: string): void {
-  refuseRetry(scope, ({ ledger }) => ledger.leftovers!.uploads.has(uploadOf(method, path)));
+  refuseRetry(scope, ({ operation }) => operation.leftovers!.uploads.has(uploadOf(method, path)));
 }
 
 /** axios, got and the SDKs hide a body's stream from the request, so this listens at the stream. */
@@ -44,7 +44,7 @@ export function patchStreams(): Patch<unknown>[] {
     (original: Method, patch: Patch<Method>): Method =>
       function (...args) {
         const scope = patch.active && reads(args[0]) ? storage.getStore() : undefined;
-        if (scope?.ledger.hasMovedPast)
+        if (scope?.operation.hasMovedPast)
           harmlessly(() => isConnection(this) || noteRead(scope, this));
         return original.apply(this, args);
       };
@@ -74,13 +74,13 @@ function isConnection(stream: Readable): boolean {
 /** Refuses the enclosing retry, of a call that has uploaded before, for which `isSpent` holds. */
 function refuseRetry(scope: Scope, isSpent: (retry: Scope) => boolean): void {
   for (let each: Scope | undefined = scope; each; each = each.parent) {
-    const leftovers = each.number > 1 && !each.ended ? each.ledger.leftovers : undefined;
+    const leftovers = each.number > 1 && !each.ended ? each.operation.leftovers : undefined;
     if (leftovers?.uploads.size && isSpent(each)) return leftovers.refuseSpentBody(each);
   }
 }
 
 function isInEarlierAttempt(scope: Scope | undefined, retry: Scope): boolean {
-  while (scope && scope.ledger !== retry.ledger) scope = scope.parent;
+  while (scope && scope.operation !== retry.operation) scope = scope.parent;
   return scope !== undefined && scope.number < retry.number;
 }
 

@@ -1,7 +1,7 @@
 import { subscribe, unsubscribe } from 'node:diagnostics_channel';
 import { createRequire } from 'node:module';
 import { field, isObject } from '../../classify/field.js';
-import { storage } from '../../engine/scope.js';
+import { storage } from '../../context/scope.js';
 import { dispatchInScope, type Dispatcher } from './dispatch.js';
 import { harmlessly, Patch } from './patch.js';
 

@@ -1,6 +1,6 @@
 import { field, numberField, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
-import type { Scope } from '../../engine/scope.js';
+import type { Scope } from '../../context/scope.js';
 import { Exchange } from './exchange.js';
 import { headerReader } from './header-reader.js';
 import { harmlessly } from './patch.js';

@@ -2,8 +2,8 @@ import { field, textField } from '../../classify/field.js';
 import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals } from '../../classify/response-signals.js';
 import { grpcProgress, grpcStatusOf } from '../../classify/rpc.js';
-import { LastResponse } from '../../engine/last-response.js';
-import { binding, storage, type Abortion, type Scope } from '../../engine/scope.js';
+import { LastResponse } from '../../context/last-response.js';
+import { activeScope, storage, type Abort, type Scope } from '../../context/scope.js';
 import { now } from '../../time/clock.js';
 import { harmlessly } from '../outgoing/patch.js';
 import { sendingScope } from '../sender.js';
@@ -98,8 +98,8 @@ class GrpcCall extends OutgoingRpc {
         ? this.cancelCall(code, details)
         : this.stop(code, details);
     call.start = (metadata, listener) => {
-      const abortion = this.join();
-      if (abortion) this.abort(abortion);
+      const aborted = this.join();
+      if (aborted) this.abort(aborted);
       else this.sent(headerValues(metadata, 'idempotency-key')[0]);
       // The channel's sockets and timers serve other callers too, and must not keep this scope.
       storage.run(undefined, start, withHeaders(metadata, headers), this.follow(listener));
@@ -107,7 +107,7 @@ class GrpcCall extends OutgoingRpc {
     return call;
   }
 
-  abort({ cause }: Abortion): void {
+  abort({ cause }: Abort): void {
     this.cutOff();
     if (cause === 'deadline') this.stop(GrpcCode.DEADLINE_EXCEEDED, 'Deadline exceeded');
     else this.stop(GrpcCode.CANCELLED, 'Cancelled on client');
@@ -139,7 +139,7 @@ class GrpcCall extends OutgoingRpc {
 
   private settle(status: Status): void {
     // Whichever of the two timers is first, the caller gets the same error.
-    const limit = status.code === GrpcCode.DEADLINE_EXCEEDED ? this.host?.limiting : undefined;
+    const limit = status.code === GrpcCode.DEADLINE_EXCEEDED ? this.host?.earliestLimit : undefined;
     if (limit && limit.dueAt - now() < CLOCK_TOLERANCE_MS) limit.ring();
     this.leave();
 
@@ -150,7 +150,7 @@ class GrpcCall extends OutgoingRpc {
     const reply = readResponseSignals(undefined, status.metadata);
     if (progress === 'answered') return this.answeredWithError(reply);
     // A server that ran out of time leaves the outcome open, but its flag still counts.
-    binding(this.origin)?.observe(new LastResponse(reply));
+    activeScope(this.origin)?.observe(new LastResponse(reply));
     this.failedWithoutReply(false);
   }
 }

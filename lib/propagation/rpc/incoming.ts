@@ -1,4 +1,4 @@
-import type { Inheritance } from '../../engine/request-scope.js';
+import type { RequestLimits } from '../../context/request-scope.js';
 import type { Runtime } from '../../engine/runtime.js';
 import { settingsOf } from '../options.js';
 import { harmlessly } from '../outgoing/patch.js';
@@ -36,7 +36,7 @@ export function inheritanceOf(
   peer: () => string | undefined,
   nativeMs: number = Infinity,
   stillArriving: boolean = false,
-): Inheritance {
+): RequestLimits {
   const settings = settingsOf(runtime);
   const stated = readInheritance(metadata, stillArriving);
   const terms = { ...stated, callerMs: Math.min(stated.callerMs, nativeMs) };

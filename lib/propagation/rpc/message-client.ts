@@ -1,9 +1,9 @@
 import { types } from 'node:util';
 import { Observable, throwError, type Subscriber, type Subscription } from 'rxjs';
 import { neverConnected } from '../../classify/unsent.js';
-import { LastResponse } from '../../engine/last-response.js';
-import { binding, storage, type Abortion, type Scope } from '../../engine/scope.js';
-import { beginWrite, NO_REPLY } from '../../engine/writes.js';
+import { LastResponse } from '../../context/last-response.js';
+import { activeScope, storage, type Abort, type Scope } from '../../context/scope.js';
+import { beginWrite, NO_REPLY } from '../../context/writes.js';
 import { sendingScope } from '../sender.js';
 import { OutgoingRpc } from './outgoing-rpc.js';
 import { isFlagged, listenForFlags, type Reply } from './reply-flag.js';
@@ -40,18 +40,18 @@ export function watchEmit(emit: Dispatch): Dispatch {
   return function (...args) {
     const origin = sendingScope();
     if (!origin) return emit.apply(this, args);
-    const scope = binding(origin);
+    const scope = activeScope(origin);
     // An attempt that was given up must not write beside its successor. A request that is merely
     // late has none, and its event may be the only word of what it has done.
-    const isAttempt = scope && scope.ledger !== (scope as unknown);
-    if (isAttempt && scope.abortion) return throwError(() => scope.abortion!.reason);
+    const isAttempt = scope && scope.operation !== (scope as unknown);
+    if (isAttempt && scope.aborted) return throwError(() => scope.aborted!.reason);
 
     const connect = (): unknown => {
       const connection = connectFreely(this);
       const write = beginWrite(origin);
       Promise.resolve(connection).catch(() => {
         write.retract();
-        binding(origin)?.observe(new LastResponse(NO_REPLY));
+        activeScope(origin)?.observe(new LastResponse(NO_REPLY));
       });
       return connection;
     };
@@ -77,8 +77,8 @@ class Request extends OutgoingRpc {
 
   start(send: Dispatch, args: unknown[]): Subscription | void {
     const { client, subscriber } = this;
-    const abortion = this.join();
-    if (abortion) return subscriber.error(abortion.reason);
+    const aborted = this.join();
+    if (aborted) return subscriber.error(aborted.reason);
     subscriber.add(() => this.leave());
     const view = viewOf(client, {
       connect: () => connectFreely(client),
@@ -94,7 +94,7 @@ class Request extends OutgoingRpc {
     }));
   }
 
-  abort({ reason }: Abortion): void {
+  abort({ reason }: Abort): void {
     this.cutOff();
     this.subscription?.unsubscribe();
     // Not at once: the user's operators must not run while the scope is still aborting others.

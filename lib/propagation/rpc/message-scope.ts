@@ -1,8 +1,8 @@
 import { nextTick } from 'node:process';
 import { isObservable, Observable } from 'rxjs';
-import { RequestScope } from '../../engine/request-scope.js';
-import { storage } from '../../engine/scope.js';
-import type { TimeLimit } from '../../engine/time-limit.js';
+import { RequestScope } from '../../context/request-scope.js';
+import { storage } from '../../context/scope.js';
+import type { TimeLimit } from '../../context/time-limit.js';
 import { endEventually } from '../incoming/abandoned.js';
 
 /** An incoming RPC, message or event, from before its guards until its first answer. */

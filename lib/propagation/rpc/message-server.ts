@@ -1,7 +1,7 @@
 import { field, isObject, textField } from '../../classify/field.js';
-import type { Inheritance } from '../../engine/request-scope.js';
+import type { RequestLimits } from '../../context/request-scope.js';
 import type { Runtime } from '../../engine/runtime.js';
-import { storage } from '../../engine/scope.js';
+import { storage } from '../../context/scope.js';
 import { NO_TERMS } from '../request-headers.js';
 import { inheritanceOf, scopeHandlers, type Server } from './incoming.js';
 import { MessageScope } from './message-scope.js';
@@ -16,7 +16,7 @@ export interface MessageServer extends Server {
 }
 
 /** Nobody waits for an event, and nobody but its consumer can retry it. */
-const UNBOUND: Inheritance = { ...NO_TERMS, serviceMs: Infinity };
+const UNBOUND: RequestLimits = { ...NO_TERMS, serviceMs: Infinity };
 
 /** Serves every transport but gRPC, custom ones too. */
 export function watchMessageServer(server: MessageServer, runtime: Runtime): void {

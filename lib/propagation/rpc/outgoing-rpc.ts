@@ -1,7 +1,7 @@
 import type { ResponseSignals } from '../../classify/response-signals.js';
-import { LastResponse } from '../../engine/last-response.js';
-import { binding, Dependent, type Abortion, type Scope } from '../../engine/scope.js';
-import { beginWrite, NO_REPLY, type Write } from '../../engine/writes.js';
+import { LastResponse } from '../../context/last-response.js';
+import { activeScope, Dependent, type Abort, type Scope } from '../../context/scope.js';
+import { beginWrite, NO_REPLY, type Write } from '../../context/writes.js';
 import { harmlessly } from '../outgoing/patch.js';
 import { headersFor } from '../sender.js';
 
@@ -16,10 +16,10 @@ export abstract class OutgoingRpc extends Dependent {
   }
 
   /** Puts the RPC under its scope, and tells whether that has already been aborted. */
-  protected join(): Abortion | undefined {
-    const scope = binding(this.origin);
-    if (scope?.abortable && !scope.abortion) scope.attach(this);
-    return scope?.abortion;
+  protected join(): Abort | undefined {
+    const scope = activeScope(this.origin);
+    if (scope?.abortable && !scope.aborted) scope.attach(this);
+    return scope?.aborted;
   }
 
   protected leave(): void {
@@ -39,7 +39,7 @@ export abstract class OutgoingRpc extends Dependent {
   /** When the RPC will be cut short once it is sent. As a write, it may lift a caller's deadline. */
   protected get cutAt(): number {
     const write = beginWrite(this.origin);
-    const cutAt = binding(this.origin)?.cutsAt ?? Infinity;
+    const cutAt = activeScope(this.origin)?.cutsAt ?? Infinity;
     write.retract();
     return cutAt;
   }
@@ -62,7 +62,7 @@ export abstract class OutgoingRpc extends Dependent {
     } else {
       this.hadNoEffect();
     }
-    binding(this.origin)?.observe(new LastResponse(reply));
+    activeScope(this.origin)?.observe(new LastResponse(reply));
   }
 
   protected neverSent(): void {
@@ -78,6 +78,6 @@ export abstract class OutgoingRpc extends Dependent {
   protected failedWithoutReply(unsent: boolean): void {
     if (unsent) this.neverSent();
     else this.cutOff();
-    binding(this.origin)?.observe(new LastResponse(NO_REPLY));
+    activeScope(this.origin)?.observe(new LastResponse(NO_REPLY));
   }
 }

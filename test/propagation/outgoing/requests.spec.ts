@@ -15,7 +15,7 @@ import {
   type PropagationOptions,
 } from 'nestjs-retryable';
 import { Agent } from 'undici';
-import { Scope } from '../../../lib/engine/scope.js';
+import { Scope } from '../../../lib/context/scope.js';
 import { failureOf } from '../../classify/loopback.js';
 import { boot, closeAfterTest } from '../../support/apps.js';
 import { callee, hang, inTurn, ok, redirect, status, toLoopback, until } from './callee.js';

@@ -1,11 +1,11 @@
-import type { Runtime } from './runtime.js';
-import { Scope, type Ledger } from './scope.js';
+import type { Runtime } from '../engine/runtime.js';
+import { Scope, type Operation } from '../context/scope.js';
 
-/** A scope that runs once, and so keeps its own ledger. */
-export abstract class WorkScope extends Scope implements Ledger {
+/** A scope that runs once, and so keeps its own operation. */
+export abstract class WorkScope extends Scope implements Operation {
   idempotencyKey: string | undefined = undefined;
   unsafeWrites = 0;
-  abstract readonly keyKeptBy: Ledger['keyKeptBy'];
+  abstract readonly keyKeptBy: Operation['keyKeptBy'];
 
   protected constructor(
     readonly runtime: Runtime,
@@ -15,7 +15,7 @@ export abstract class WorkScope extends Scope implements Ledger {
     super(parent, abortable);
   }
 
-  get ledger(): Ledger {
+  get operation(): Operation {
     return this;
   }
 

@@ -1,7 +1,7 @@
 import type { ResponseSignals } from '../classify/response-signals.js';
 import type { Verdict } from '../classify/verdict.js';
-import type { Ledger, Scope } from './scope.js';
-import { shared } from './shared.js';
+import type { Operation, Scope } from '../context/scope.js';
+import { shared } from '../settings/shared.js';
 
 /**
  * What a scope observes of an RPC that failed with no reply. Whoever watched it has entered its
@@ -17,15 +17,15 @@ export const NO_REPLY: ResponseSignals = shared('no-reply', () => ({
 /** A side effect that a repeat would duplicate. It counts from the moment that it begins. */
 export class Write {
   constructor(
-    private ledgers: Ledger[],
-    private request: Ledger | undefined,
+    private operations: Operation[],
+    private request: Operation | undefined,
   ) {
-    for (const ledger of ledgers) ledger.unsafeWrites++;
+    for (const operation of operations) operation.unsafeWrites++;
     if (request) request.effects!++;
   }
 
-  countsFor(ledger: Ledger): boolean {
-    return this.ledgers.includes(ledger);
+  countsFor(operation: Operation): boolean {
+    return this.operations.includes(operation);
   }
 
   /** There is proof that the write had no effect. */
@@ -37,14 +37,14 @@ export class Write {
 
   /** For an RPC that was answered. It may be made again, though it may have had an effect. */
   allowRepeat(): void {
-    for (const ledger of this.ledgers) ledger.unsafeWrites--;
-    this.ledgers = [];
+    for (const operation of this.operations) operation.unsafeWrites--;
+    this.operations = [];
   }
 
   /** A flag now stands for the write, which goes on counting only for those that ignore flags. */
   leaveToFlag(): void {
-    for (const ledger of this.ledgers) if (!ledger.ignoresFlags) ledger.unsafeWrites--;
-    this.ledgers = this.ledgers.filter((ledger) => ledger.ignoresFlags);
+    for (const operation of this.operations) if (!operation.ignoresFlags) operation.unsafeWrites--;
+    this.operations = this.operations.filter((operation) => operation.ignoresFlags);
   }
 }
 
@@ -54,25 +54,25 @@ export class Write {
  * write's `Idempotency-Key`.
  */
 export function beginWrite(scope: Scope | undefined, key?: string): Write {
-  let ledgers: Ledger[] = [];
+  let operations: Operation[] = [];
   let keyedForAll = false;
   for (let each = scope; each; each = each.parent) {
-    const { ledger } = each;
+    const { operation } = each;
     if (keyedForAll) {
       // No repeat can duplicate it, but its request has still had an effect.
-    } else if (ledger.idempotencyKey !== undefined && key?.includes(ledger.idempotencyKey)) {
+    } else if (operation.idempotencyKey !== undefined && key?.includes(operation.idempotencyKey)) {
       // The key is the same however often the calls beneath its owner repeat.
-      ledgers = ledger.keyKeptBy === 'none' ? [ledger] : [];
-      keyedForAll = ledger.keyKeptBy === 'all';
-    } else if (!ledger.idempotent) {
-      ledgers.push(ledger);
-    } else if (key === undefined && ledger.idempotencyKey === undefined) {
+      operations = operation.keyKeptBy === 'none' ? [operation] : [];
+      keyedForAll = operation.keyKeptBy === 'all';
+    } else if (!operation.idempotent) {
+      operations.push(operation);
+    } else if (key === undefined && operation.idempotencyKey === undefined) {
       // Safe to repeat, and not thanks to a key that a repeat from further out would change.
       break;
     }
-    if (ledger.effects !== undefined) return new Write(ledgers, ledger);
+    if (operation.effects !== undefined) return new Write(operations, operation);
   }
-  return new Write(ledgers, undefined);
+  return new Write(operations, undefined);
 }
 
 /** Enters the write that an error tells of, unless a call or an RPC beneath has done so. */

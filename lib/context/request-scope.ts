@@ -1,11 +1,11 @@
 import { DeadlineExceededError } from '../errors/errors.js';
 import { now } from '../time/clock.js';
-import type { Runtime } from './runtime.js';
+import type { Runtime } from '../engine/runtime.js';
 import { TimeLimit } from './time-limit.js';
 import { WorkScope } from './work-scope.js';
 
 /** What an incoming request brings with it. */
-export interface Inheritance {
+export interface RequestLimits {
   /** The caller sent the flag. */
   held: boolean;
   /** Milliseconds that the caller allows, or `Infinity`. */
@@ -31,7 +31,7 @@ export class RequestScope extends WorkScope {
   private callerLimit: TimeLimit | undefined = undefined;
   private disconnected = false;
 
-  constructor(runtime: Runtime, inheritance: Inheritance) {
+  constructor(runtime: Runtime, inheritance: RequestLimits) {
     const { held, callerMs, afterReceiptMs = Infinity, serviceMs } = inheritance;
     super(runtime, undefined, Math.min(callerMs, afterReceiptMs, serviceMs) < Infinity);
     this.heldByCaller = held;
@@ -40,7 +40,7 @@ export class RequestScope extends WorkScope {
     if (callerMs < Infinity) this.allow(callerMs);
   }
 
-  override get limiting(): TimeLimit | undefined {
+  override get earliestLimit(): TimeLimit | undefined {
     return this.effects === 0 && this.callerDeadline < this.cutsAt ? this.callerLimit : this.limit;
   }
 
@@ -56,7 +56,7 @@ export class RequestScope extends WorkScope {
     // A write that began after the caller's deadline has put an end to that deadline.
     if (this.controller?.signal.aborted && !this.outOfTime) this.controller = undefined;
     const { signal } = (this.controller ??= new AbortController());
-    if (this.outOfTime) this.controller.abort(this.abortion?.reason ?? new DeadlineExceededError());
+    if (this.outOfTime) this.controller.abort(this.aborted?.reason ?? new DeadlineExceededError());
     return signal;
   }
 
@@ -80,11 +80,11 @@ export class RequestScope extends WorkScope {
   }
 
   protected get outOfTime(): boolean {
-    return this.abortion !== undefined || (!this.ended && now() >= this.deadline);
+    return this.aborted !== undefined || (!this.ended && now() >= this.deadline);
   }
 
   override isBoundBy(limit: TimeLimit): boolean {
-    return !this.over && this.limiting === limit;
+    return !this.over && this.earliestLimit === limit;
   }
 
   /** The last byte of the request has arrived. */

@@ -1,6 +1,6 @@
 import { now } from '../time/clock.js';
-import type { Ledger, Scope } from './scope.js';
-import type { Write } from './writes.js';
+import type { Operation, Scope } from '../context/scope.js';
+import type { Write } from '../context/writes.js';
 
 // When one branch of a `Promise.all` fails, the others run on. One of them can make its write after
 // the retry has begun, too late to prevent the retry. So of the two attempts, only the first to
@@ -16,7 +16,7 @@ interface Claim {
   readonly at: number;
 }
 
-const claimsByCall = new WeakMap<Ledger, Map<string, Claim>>();
+const claimsByCall = new WeakMap<Operation, Map<string, Claim>>();
 
 /** Gives an error, and retracts the write, if another attempt of its call has written to `target`. */
 export function duplicateOf(
@@ -26,7 +26,7 @@ export function duplicateOf(
 ): Error | undefined {
   for (let each = scope; each; each = each.parent) {
     // A write in a running first attempt prevents the retry, so it needs no claim.
-    if ((each.number === 1 && !each.ended) || !write.countsFor(each.ledger)) continue;
+    if ((each.number === 1 && !each.ended) || !write.countsFor(each.operation)) continue;
     if (claim(each, write, target)) continue;
     write.retract();
     return new Error('This write was not sent: another attempt of the same call has made it');
@@ -34,13 +34,13 @@ export function duplicateOf(
   return undefined;
 }
 
-function claim({ ledger, number }: Scope, write: Write, target: string): boolean {
-  let claims = claimsByCall.get(ledger);
+function claim({ operation, number }: Scope, write: Write, target: string): boolean {
+  let claims = claimsByCall.get(operation);
   const earlier = claims?.get(target);
-  if (earlier?.write.countsFor(ledger)) {
+  if (earlier?.write.countsFor(operation)) {
     return earlier.attempt === number || now() - earlier.at > CLAIM_MS;
   }
-  if (!claims) claimsByCall.set(ledger, (claims = new Map()));
+  if (!claims) claimsByCall.set(operation, (claims = new Map()));
   if (earlier || claims.size < MOST_CLAIMS)
     claims.set(target, { write, attempt: number, at: now() });
   return true;

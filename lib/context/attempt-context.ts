@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { now } from '../time/clock.js';
-import type { Scope } from './scope.js';
+import type { Scope } from '../context/scope.js';
 
 /** The running attempt or request. Each value is worked out when it is read. */
 export class AttemptContext {
@@ -34,7 +34,7 @@ export class AttemptContext {
 
   /** The same on every attempt of a call, and different for each call. */
   get idempotencyKey(): string {
-    return (this.#scope.ledger.idempotencyKey ??= randomUUID());
+    return (this.#scope.operation.idempotencyKey ??= randomUUID());
   }
 
   toJSON(): Pick<AttemptContext, 'attempt' | 'remainingMs' | 'retryAllowed'> {

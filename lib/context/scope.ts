@@ -2,8 +2,8 @@ import { AsyncLocalStorage } from 'node:async_hooks';
 import { now } from '../time/clock.js';
 import type { LastResponse } from './last-response.js';
 import type { Leftovers } from './leftovers.js';
-import type { Runtime } from './runtime.js';
-import { shared } from './shared.js';
+import type { Runtime } from '../engine/runtime.js';
+import { shared } from '../settings/shared.js';
 import type { TimeLimit } from './time-limit.js';
 
 // Requests and attempts nest, and form a tree of scopes. Deadlines, holds and aborts travel down it,
@@ -12,7 +12,7 @@ import type { TimeLimit } from './time-limit.js';
 
 export const storage = shared('storage', () => new AsyncLocalStorage<Scope | undefined>());
 
-export interface Abortion {
+export interface Abort {
   readonly cause: 'deadline' | 'cancelled';
   readonly reason: unknown;
   /** When the scope counts as ended, if nothing will end it. */
@@ -26,7 +26,7 @@ export abstract class Dependent {
   next: Dependent | undefined = undefined;
 
   /** The scope was aborted, and has let go of this dependent. Must not throw. */
-  abstract abort(abortion: Abortion): void;
+  abstract abort(aborted: Abort): void;
 
   /** The client has gone: waits end, and running work may finish. */
   cancel(): void {}
@@ -36,7 +36,7 @@ export abstract class Dependent {
 }
 
 /** Whoever might run a scope's work again, and so must know what it has written. */
-export interface Ledger {
+export interface Operation {
   /** Made on first use. */
   idempotencyKey: string | undefined;
   /** The repeats that keep the key: those of this owner, every repeat at any level, or none. */
@@ -62,7 +62,7 @@ export type Findings = Pick<Scope, 'flagged' | 'retryAfterMs' | 'lastResponse'> 
 
 export abstract class Scope {
   ended = false;
-  abortion: Abortion | undefined = undefined;
+  aborted: Abort | undefined = undefined;
   limit: TimeLimit | undefined = undefined;
   /** Something beneath has raised *retry-not-allowed*. */
   flagged = false;
@@ -87,12 +87,12 @@ export abstract class Scope {
   ) {}
 
   abstract readonly runtime: Runtime;
-  abstract readonly ledger: Ledger;
+  abstract readonly operation: Operation;
   /** The attempt's number, counting from 1. */
   abstract readonly number: number;
 
   get over(): boolean {
-    return this.ended || (this.abortion?.lapsesAt !== undefined && this.abortion.lapsesAt <= now());
+    return this.ended || (this.aborted?.lapsesAt !== undefined && this.aborted.lapsesAt <= now());
   }
 
   get detached(): boolean {
@@ -101,13 +101,13 @@ export abstract class Scope {
 
   /** The scope that binds this one. */
   get above(): Scope | undefined {
-    return this.detached ? undefined : binding(this.parent);
+    return this.detached ? undefined : activeScope(this.parent);
   }
 
   /** The earliest time limit, of this scope and those above. */
-  get limiting(): TimeLimit | undefined {
+  get earliestLimit(): TimeLimit | undefined {
     if (this.inherited === null || this.inherited?.binds === false)
-      this.inherited = this.above?.limiting;
+      this.inherited = this.above?.earliestLimit;
     const { inherited } = this;
     return this.limit && !(inherited && inherited.dueAt < this.limit.dueAt)
       ? this.limit
@@ -116,7 +116,7 @@ export abstract class Scope {
 
   /** On the clock of `now()`; `Infinity` if there is none. */
   get deadline(): number {
-    return this.limiting?.dueAt ?? Infinity;
+    return this.earliestLimit?.dueAt ?? Infinity;
   }
 
   /** When the outgoing requests of this scope are cut short. */
@@ -161,7 +161,7 @@ export abstract class Scope {
   get signal(): AbortSignal {
     if (!this.controller) {
       this.controller = new AbortController();
-      if (this.abortion) this.controller.abort(this.abortion.reason);
+      if (this.aborted) this.controller.abort(this.aborted.reason);
     }
     return this.controller.signal;
   }
@@ -193,15 +193,15 @@ export abstract class Scope {
   }
 
   /** Aborts all that is under way here. Until `end()`, new calls and requests fail too. */
-  abort(abortion: Abortion): void {
-    if (this.ended || this.abortion) return;
-    this.abortion = abortion;
+  abort(aborted: Abort): void {
+    if (this.ended || this.aborted) return;
+    this.aborted = aborted;
     this.clearLimit();
     for (let dependent; (dependent = this.firstDependent);) {
       this.detach(dependent);
-      dependent.abort(abortion);
+      dependent.abort(aborted);
     }
-    this.controller?.abort(abortion.reason);
+    this.controller?.abort(aborted.reason);
   }
 
   cancelDependents(): void {
@@ -231,7 +231,7 @@ export abstract class Scope {
 
   /** A call that starts its own successor would otherwise keep every forebear alive. */
   private forgetFinishedParents(): void {
-    while (this.parent?.over && this.parent.ledger.finished) {
+    while (this.parent?.over && this.parent.operation.finished) {
       this.parent = this.parent.detached ? undefined : this.parent.parent;
     }
   }
@@ -276,21 +276,21 @@ export abstract class Scope {
 }
 
 /** The nearest scope, from this one up, that has not ended. */
-export function binding(scope: Scope | undefined): Scope | undefined {
+export function activeScope(scope: Scope | undefined): Scope | undefined {
   while (scope?.over) scope = scope.detached ? undefined : scope.parent;
   return scope;
 }
 
 /** The scope that binds the running code. */
 export function currentScope(): Scope | undefined {
-  return binding(storage.getStore());
+  return activeScope(storage.getStore());
 }
 
 /** The leftovers of every call that could repeat what is done in `scope`. */
 export function leftoversAround(scope: Scope): Leftovers[] {
   const all: Leftovers[] = [];
   for (let each: Scope | undefined = scope; each; each = each.parent) {
-    const leftovers = each.ledger.finished ? undefined : each.ledger.leftovers;
+    const leftovers = each.operation.finished ? undefined : each.operation.leftovers;
     if (leftovers) all.push(leftovers);
     if (each.detached) break;
   }
