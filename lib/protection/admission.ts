@@ -31,6 +31,8 @@ export interface Admission {
   report(outcome: Outcome, startedAt: number): void;
   /** Gives back whatever is still held: a place in a queue, a permit, a slot, an unreported probe. */
   release(): void;
+  /** Like `release`, for an attempt that never started after all: its permit goes back too. */
+  undo(): void;
 }
 
 export interface Caller {
@@ -44,6 +46,7 @@ export class Passage implements Admission {
   private reportTo: CircuitBreaker | undefined = undefined;
   private period = 0;
   private permitOf: RateLimiter | undefined = undefined;
+  private permitReturnsAt: number | undefined = undefined;
   private slotOf: Bulkhead | undefined = undefined;
   private leaveQueue: (() => void) | undefined = undefined;
   private endStall: (() => void) | undefined = undefined;
@@ -67,7 +70,7 @@ export class Passage implements Admission {
       (this.queued ? this.startWaiting() : undefined);
     if (refusal !== undefined) this.release();
     else if (this.permitOf !== undefined && !this.queued) {
-      this.permitOf.spend();
+      this.permitReturnsAt = this.permitOf.spend();
       this.permitOf = undefined;
     }
     return refusal;
@@ -98,6 +101,12 @@ export class Passage implements Admission {
     if (this.queued) this.stopWaiting();
     permitOf?.giveBack();
     slotOf?.exit(this);
+  }
+
+  undo(): void {
+    if (this.permitReturnsAt !== undefined) this.gates.rateLimiter!.unspend(this.permitReturnsAt);
+    this.permitReturnsAt = undefined;
+    this.release();
   }
 
   private passBreaker(): RefusalError | undefined {

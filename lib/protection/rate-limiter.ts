@@ -36,10 +36,19 @@ export class RateLimiter implements Supply {
     return true;
   }
 
-  /** The attempt starts. */
-  spend(): void {
+  /** The attempt starts. Returns when its permit comes back. */
+  spend(): number {
+    const returnsAt = now() + this.settings.per;
     this.held--;
-    this.returnsAt.push(now() + this.settings.per);
+    this.returnsAt.push(returnsAt);
+    return returnsAt;
+  }
+
+  /** The attempt did not start after all. */
+  unspend(returnsAt: number): void {
+    const index = this.returnsAt.lastIndexOf(returnsAt);
+    if (index >= this.returned) this.returnsAt.splice(index, 1);
+    this.line.review();
   }
 
   /** The attempt will not start. */
