@@ -38,8 +38,8 @@ export type {
   RetryRule,
   UpcomingRetry,
 } from './policy/options.js';
-export type { PropagationOptions } from './propagation/options.js';
-export { RetryContext } from './propagation/retry-context.js';
+export type { PropagationOptions } from './wire/options.js';
+export { RetryContext } from './wire/retry-context.js';
 export type { DependencyChange, DependencyState } from './protection/dependency.js';
 export type {
   BudgetOptions,

@@ -3,7 +3,7 @@ import { Runtime } from '../engine/runtime.js';
 import { shared } from '../settings/shared.js';
 import type { Plan } from '../engine/plan.js';
 import { PolicyBook } from '../policy/policy-book.js';
-import { instrumentClients } from '../propagation/outgoing/http-clients.js';
+import { instrumentClients } from '../instrument/registry.js';
 import { logEvents } from './event-log.js';
 import { APP_SLOT, FEATURE_SLOT } from './tokens.js';
 

@@ -1,9 +1,9 @@
 import { Inject, Injectable, type OnApplicationShutdown, type OnModuleInit } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
 import type { TimeLimit } from '../context/time-limit.js';
-import { openRequest } from '../propagation/incoming/http-request.js';
-import { mountOn, type OpenScope } from '../propagation/incoming/servers.js';
-import { settingsOf } from '../propagation/options.js';
+import { openRequest } from '../instrument/http-server/http-request.js';
+import { mountOn, type OpenScope } from '../instrument/http-server/servers.js';
+import { settingsOf } from '../wire/options.js';
 import { Setting } from '../settings/setting.js';
 import type { Binding } from './binding.js';
 import { bindToRoutes } from './interceptor-reach.js';

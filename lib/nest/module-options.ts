@@ -4,7 +4,7 @@ import {
   readPropagation,
   type PropagationOptions,
   type PropagationSettings,
-} from '../propagation/options.js';
+} from '../wire/options.js';
 import { readOptions } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import type { AsyncOptions } from './async-options.js';

@@ -4,7 +4,7 @@ import {
   type OnApplicationBootstrap,
   type OnApplicationShutdown,
 } from '@nestjs/common';
-import { instrumentClients, releaseClients } from '../propagation/outgoing/http-clients.js';
+import { instrumentClients, releaseClients } from '../instrument/registry.js';
 import type { Binding } from './binding.js';
 import { APP_BINDING } from './tokens.js';
 

@@ -7,8 +7,8 @@ import {
 } from '@nestjs/common';
 import { Observable } from 'rxjs';
 import { storage, type Scope } from '../context/scope.js';
-import { openRequest, scopeOf } from '../propagation/incoming/http-request.js';
-import { settingsOf } from '../propagation/options.js';
+import { openRequest, scopeOf } from '../instrument/http-server/http-request.js';
+import { settingsOf } from '../wire/options.js';
 import { bindingOf, injectBinding } from './binding.js';
 
 /** Fastify keeps Node's request and response in `raw`. */

@@ -1,8 +1,8 @@
 import { Module, type DynamicModule, type ModuleMetadata, type Provider } from '@nestjs/common';
 import type { PolicyOptions } from '../policy/options.js';
 import { PolicyBook } from '../policy/policy-book.js';
-import { configurePropagation } from '../propagation/options.js';
-import { instrumentClients } from '../propagation/outgoing/http-clients.js';
+import { configurePropagation } from '../wire/options.js';
+import { instrumentClients } from '../instrument/registry.js';
 import { asyncProviders } from './async-options.js';
 import { Binding, runningApps } from './binding.js';
 import { IncomingMount } from './incoming-mount.js';

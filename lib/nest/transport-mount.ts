@@ -4,12 +4,15 @@ import { InterceptorsContextCreator } from '@nestjs/core/interceptors/intercepto
 import { field } from '../classify/field.js';
 import type { Runtime } from '../engine/runtime.js';
 import { shared } from '../settings/shared.js';
-import { settingsOf } from '../propagation/options.js';
-import { Patch } from '../propagation/outgoing/patch.js';
-import { watchGrpcCalls } from '../propagation/rpc/grpc-client.js';
-import { answerOwnErrors, watchGrpcServer } from '../propagation/rpc/grpc-server.js';
-import { watchEmit, watchSend, type Dispatch } from '../propagation/rpc/message-client.js';
-import { watchMessageServer, type MessageServer } from '../propagation/rpc/message-server.js';
+import { settingsOf } from '../wire/options.js';
+import { Patch } from '../instrument/patch.js';
+import { watchGrpcCalls } from '../instrument/grpc/grpc-client.js';
+import { answerOwnErrors, watchGrpcServer } from '../instrument/grpc/grpc-server.js';
+import { watchEmit, watchSend, type Dispatch } from '../instrument/microservices/message-client.js';
+import {
+  watchMessageServer,
+  type MessageServer,
+} from '../instrument/microservices/message-server.js';
 import type { Binding } from './binding.js';
 import { keepToRoutes } from './interceptor-reach.js';
 import { APP_BINDING } from './tokens.js';

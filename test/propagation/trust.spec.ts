@@ -1,8 +1,8 @@
 import fc from 'fast-check';
 import { RetryConfigError, type PropagationOptions } from 'nestjs-retryable';
-import { readPropagation } from '../../lib/propagation/options.js';
-import { readInheritance } from '../../lib/propagation/request-headers.js';
-import { accepts, sendsTo } from '../../lib/propagation/trust.js';
+import { readPropagation } from '../../lib/wire/options.js';
+import { readInheritance } from '../../lib/wire/request-headers.js';
+import { accepts, sendsTo } from '../../lib/wire/trust.js';
 import { Setting } from '../../lib/settings/setting.js';
 
 const settings = (options: PropagationOptions = {}) =>

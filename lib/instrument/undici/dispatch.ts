@@ -3,18 +3,18 @@ import timers from 'node:timers';
 import { field } from '../../classify/field.js';
 import type { Abort, Scope } from '../../context/scope.js';
 import { CallCancelledError } from '../../errors/errors.js';
-import { settingsOf } from '../options.js';
-import { sendsTo } from '../trust.js';
-import { sendingScope } from '../sender.js';
+import { settingsOf } from '../../wire/options.js';
+import { sendsTo } from '../../wire/trust.js';
+import { sendingScope } from '../../wire/sender.js';
 import { refusalIn } from '../../context/refusal.js';
 import { isWrite } from '../../classify/exchange.js';
-import { Exchange, isInRetry } from './exchange.js';
-import { headerReader } from './header-reader.js';
-import { isProxied, withOwnHeaders } from './own-headers.js';
-import { harmlessly } from './patch.js';
-import { isReadOnce, noteEmptyUpload, noteRead, noteUpload } from './spent-bodies.js';
-import { isTelemetry } from './telemetry.js';
-import { UnseenFetch } from './unseen-fetch.js';
+import { Exchange, isInRetry } from '../http-client/exchange.js';
+import { headerReader } from '../http-client/header-reader.js';
+import { isProxied, withOwnHeaders } from '../http-client/own-headers.js';
+import { harmlessly } from '../patch.js';
+import { isReadOnce, noteEmptyUpload, noteRead, noteUpload } from '../http-client/spent-bodies.js';
+import { isTelemetry } from '../http-client/telemetry.js';
+import { UnseenFetch } from '../fetch/unseen-fetch.js';
 
 // fetch hands each request, and each redirect that it follows, to an undici dispatcher. Standing
 // there shows every hop and whether it connected, and changes nothing that the caller can see.

@@ -3,13 +3,13 @@ import { Duplex } from 'node:stream';
 import { isWrite } from '../../classify/exchange.js';
 import { numberField } from '../../classify/field.js';
 import type { Scope } from '../../context/scope.js';
-import { sendingScope } from '../sender.js';
+import { sendingScope } from '../../wire/sender.js';
 import { refusalIn } from '../../context/refusal.js';
-import { Exchange } from './exchange.js';
-import { headerReader, type HeaderReader } from './header-reader.js';
-import { harmlessly, overhear, Patch } from './patch.js';
-import { isTelemetry } from './telemetry.js';
-import { undiciClientOf } from './undici-copies.js';
+import { Exchange } from '../http-client/exchange.js';
+import { headerReader, type HeaderReader } from '../http-client/header-reader.js';
+import { harmlessly, overhear, Patch } from '../patch.js';
+import { isTelemetry } from '../http-client/telemetry.js';
+import { undiciClientOf } from '../undici/undici-copies.js';
 
 // Streams are watched, but neither given headers nor aborted: a client that shares a session may
 // open one caller's stream in the context of another, as got does while the session connects.

@@ -2,7 +2,7 @@ import { Socket } from 'node:net';
 import { Readable, Stream } from 'node:stream';
 import { field, isObject } from '../../classify/field.js';
 import { leftoversAround, storage, type Scope } from '../../context/scope.js';
-import { harmlessly, Patch } from './patch.js';
+import { harmlessly, Patch } from '../patch.js';
 
 // A stream that the method opens is new on each attempt. One from a closure or a field is not, and
 // the retry would upload what is left of it, often nothing, as a success. Only the retry shows which

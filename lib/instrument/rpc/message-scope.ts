@@ -3,7 +3,7 @@ import { isObservable, Observable } from 'rxjs';
 import { RequestScope } from '../../context/request-scope.js';
 import { storage } from '../../context/scope.js';
 import type { TimeLimit } from '../../context/time-limit.js';
-import { endEventually } from '../incoming/abandoned.js';
+import { endEventually } from '../abandoned.js';
 
 /** An incoming RPC, message or event, from before its guards until its first answer. */
 export class MessageScope extends RequestScope {

@@ -1,12 +1,12 @@
 import { field } from '../../classify/field.js';
 import { activeScope, type Scope } from '../../context/scope.js';
-import { headersFor, sendingScope } from '../sender.js';
-import { dispatched, tap, type Dispatcher } from './dispatch.js';
+import { headersFor, sendingScope } from '../../wire/sender.js';
+import { dispatched, tap, type Dispatcher } from '../undici/dispatch.js';
 import { refusalIn } from '../../context/refusal.js';
 import { isWrite } from '../../classify/exchange.js';
-import type { GlobalDispatchers } from './global-dispatchers.js';
-import { harmlessly, Patch } from './patch.js';
-import { isReadOnce, noteRead } from './spent-bodies.js';
+import type { GlobalDispatchers } from '../undici/global-dispatchers.js';
+import { harmlessly, Patch } from '../patch.js';
+import { isReadOnce, noteRead } from '../http-client/spent-bodies.js';
 import { UnseenFetch } from './unseen-fetch.js';
 
 type Fetch = typeof fetch;

@@ -5,10 +5,10 @@ import { grpcProgress, grpcStatusOf } from '../../classify/rpc.js';
 import { LastResponse } from '../../context/last-response.js';
 import { activeScope, storage, type Abort, type Scope } from '../../context/scope.js';
 import { now } from '../../time/clock.js';
-import { harmlessly } from '../outgoing/patch.js';
-import { sendingScope } from '../sender.js';
+import { harmlessly } from '../patch.js';
+import { sendingScope } from '../../wire/sender.js';
 import { GrpcCode, type GrpcMetadata } from './grpc-protocol.js';
-import { OutgoingRpc } from './outgoing-rpc.js';
+import { OutgoingRpc } from '../rpc/outgoing-rpc.js';
 
 // Every client of grpc-js, Nest's among them, makes its calls through one function. We come in below
 // the user's interceptors, and so see the metadata and the deadline that are really sent.

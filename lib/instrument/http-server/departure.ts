@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { RequestScope } from '../../context/request-scope.js';
-import { endEventually } from './abandoned.js';
+import { endEventually } from '../abandoned.js';
 
 /** Tells the scope if the client goes before it has its answer. */
 export function watchClient(

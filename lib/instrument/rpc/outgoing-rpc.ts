@@ -2,8 +2,8 @@ import type { ResponseSignals } from '../../classify/response-signals.js';
 import { LastResponse } from '../../context/last-response.js';
 import { activeScope, Dependent, type Abort, type Scope } from '../../context/scope.js';
 import { beginWrite, NO_REPLY, type Write } from '../../context/writes.js';
-import { harmlessly } from '../outgoing/patch.js';
-import { headersFor } from '../sender.js';
+import { harmlessly } from '../patch.js';
+import { headersFor } from '../../wire/sender.js';
 
 /** An RPC does not say whether it writes, so it counts as a write for as long as it has no answer. */
 export abstract class OutgoingRpc extends Dependent {

@@ -2,9 +2,9 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import { FLAG_HEADER } from '../../classify/headers.js';
 import { RequestScope } from '../../context/request-scope.js';
 import type { Runtime } from '../../engine/runtime.js';
-import type { PropagationSettings } from '../options.js';
-import { NO_TERMS, readInheritance } from '../request-headers.js';
-import { accepts } from '../trust.js';
+import type { PropagationSettings } from '../../wire/options.js';
+import { NO_TERMS, readInheritance } from '../../wire/request-headers.js';
+import { accepts } from '../../wire/trust.js';
 import { watchClient } from './departure.js';
 import { isStillArriving, whenReceived } from './receipt.js';
 

@@ -4,15 +4,15 @@ import { TLSSocket } from 'node:tls';
 import { field, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../context/scope.js';
-import { sendingScope } from '../sender.js';
+import { sendingScope } from '../../wire/sender.js';
 import { refusalIn } from '../../context/refusal.js';
 import { isWrite } from '../../classify/exchange.js';
-import { Exchange } from './exchange.js';
-import { headerReader, type HeaderReader } from './header-reader.js';
-import { isProxied, OWN_HEADERS, withOwnHeaders } from './own-headers.js';
-import { harmlessly, overhear, Patch } from './patch.js';
-import { noteEmptyUpload, noteUpload } from './spent-bodies.js';
-import { isTelemetry } from './telemetry.js';
+import { Exchange } from '../http-client/exchange.js';
+import { headerReader, type HeaderReader } from '../http-client/header-reader.js';
+import { isProxied, OWN_HEADERS, withOwnHeaders } from '../http-client/own-headers.js';
+import { harmlessly, overhear, Patch } from '../patch.js';
+import { noteEmptyUpload, noteUpload } from '../http-client/spent-bodies.js';
+import { isTelemetry } from '../http-client/telemetry.js';
 
 // The hooks are on prototypes, beneath `http.request`. So they also see a function that was imported
 // by name or kept earlier, and never meet the wrappers that tracers and mocks put around it.

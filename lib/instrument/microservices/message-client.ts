@@ -4,8 +4,8 @@ import { neverConnected } from '../../classify/unsent.js';
 import { LastResponse } from '../../context/last-response.js';
 import { activeScope, storage, type Abort, type Scope } from '../../context/scope.js';
 import { beginWrite, NO_REPLY } from '../../context/writes.js';
-import { sendingScope } from '../sender.js';
-import { OutgoingRpc } from './outgoing-rpc.js';
+import { sendingScope } from '../../wire/sender.js';
+import { OutgoingRpc } from '../rpc/outgoing-rpc.js';
 import { isFlagged, listenForFlags, type Reply } from './reply-flag.js';
 
 // The `send` and `emit` of ClientProxy, which every transport but gRPC inherits.

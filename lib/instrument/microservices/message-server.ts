@@ -2,9 +2,9 @@ import { field, isObject, textField } from '../../classify/field.js';
 import type { RequestLimits } from '../../context/request-scope.js';
 import type { Runtime } from '../../engine/runtime.js';
 import { storage } from '../../context/scope.js';
-import { NO_TERMS } from '../request-headers.js';
-import { inheritanceOf, scopeHandlers, type Server } from './incoming.js';
-import { MessageScope } from './message-scope.js';
+import { NO_TERMS } from '../../wire/request-headers.js';
+import { inheritanceOf, scopeHandlers, type Server } from '../rpc/incoming.js';
+import { MessageScope } from '../rpc/message-scope.js';
 import { addFlag, type Reply } from './reply-flag.js';
 
 type Respond = (reply: Reply) => unknown;

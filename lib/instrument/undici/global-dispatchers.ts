@@ -1,6 +1,6 @@
 import { runInThisContext } from 'node:vm';
 import { tap, type Dispatcher } from './dispatch.js';
-import { Patch } from './patch.js';
+import { Patch } from '../patch.js';
 
 /** Where every copy of undici, Node's own included, keeps the dispatcher that it uses by default. */
 const KEYS = [Symbol.for('undici.globalDispatcher.1'), Symbol.for('undici.globalDispatcher.2')];

@@ -1,4 +1,4 @@
-import type { RequestScope } from '../../context/request-scope.js';
+import type { RequestScope } from '../context/request-scope.js';
 
 const REVIEW_MS = 60_000;
 

@@ -1,13 +1,13 @@
-import type { Runtime } from '../../engine/runtime.js';
-import { shared } from '../../settings/shared.js';
-import { settingsOf } from '../options.js';
-import { patchFetch } from './fetch.js';
-import { GlobalDispatchers } from './global-dispatchers.js';
-import { patchNodeHttp } from './node-http.js';
-import { patchNodeHttp2 } from './node-http2.js';
+import type { Runtime } from '../engine/runtime.js';
+import { shared } from '../settings/shared.js';
+import { settingsOf } from '../wire/options.js';
+import { patchFetch } from './fetch/fetch.js';
+import { GlobalDispatchers } from './undici/global-dispatchers.js';
+import { patchNodeHttp } from './node-http/node-http.js';
+import { patchNodeHttp2 } from './node-http2/node-http2.js';
 import { harmlessly, type Patch } from './patch.js';
-import { patchStreams } from './spent-bodies.js';
-import { UndiciCopies } from './undici-copies.js';
+import { patchStreams } from './http-client/spent-bodies.js';
+import { UndiciCopies } from './undici/undici-copies.js';
 
 class Instrumentation {
   private readonly dispatchers = new GlobalDispatchers();

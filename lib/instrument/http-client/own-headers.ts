@@ -1,5 +1,5 @@
 import { FLAG_HEADER } from '../../classify/headers.js';
-import { DEADLINE_HEADER } from '../request-headers.js';
+import { DEADLINE_HEADER } from '../../wire/request-headers.js';
 
 // A request carries what its scope says and nothing else. Copies of our headers that it already has
 // were forwarded from an incoming request, or left by a redirect: stale, or a stranger's.

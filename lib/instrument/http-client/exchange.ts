@@ -13,9 +13,9 @@ import {
   type Scope,
 } from '../../context/scope.js';
 import { beginWrite, type Write } from '../../context/writes.js';
-import { deadlineOf, headersFor } from '../sender.js';
+import { deadlineOf, headersFor } from '../../wire/sender.js';
 import type { HeaderReader } from './header-reader.js';
-import { harmlessly } from './patch.js';
+import { harmlessly } from '../patch.js';
 
 export function isInRetry(scope: Scope | undefined): boolean {
   while (scope?.number === 1) scope = scope.parent;

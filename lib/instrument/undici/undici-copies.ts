@@ -3,7 +3,7 @@ import { createRequire } from 'node:module';
 import { field, isObject } from '../../classify/field.js';
 import { storage } from '../../context/scope.js';
 import { dispatchInScope, type Dispatcher } from './dispatch.js';
-import { harmlessly, Patch } from './patch.js';
+import { harmlessly, Patch } from '../patch.js';
 
 // Every Agent, Pool and Client of one copy of undici inherits `dispatch` from one class. That is the
 // only place where a request is still in its caller's context: undici's diagnostics channels hear

@@ -1,9 +1,9 @@
 import type { RequestLimits } from '../../context/request-scope.js';
 import type { Runtime } from '../../engine/runtime.js';
-import { settingsOf } from '../options.js';
-import { harmlessly } from '../outgoing/patch.js';
-import { NO_TERMS, readInheritance } from '../request-headers.js';
-import { accepts } from '../trust.js';
+import { settingsOf } from '../../wire/options.js';
+import { harmlessly } from '../patch.js';
+import { NO_TERMS, readInheritance } from '../../wire/request-headers.js';
+import { accepts } from '../../wire/trust.js';
 import type { MessageScope } from './message-scope.js';
 
 export type Handler = ((...args: unknown[]) => unknown) & { isEventHandler?: boolean };

@@ -5,8 +5,8 @@ import { FLAG_HEADER } from '../../classify/headers.js';
 import type { Runtime } from '../../engine/runtime.js';
 import { RefusalError, RetryError } from '../../errors/errors.js';
 import { GrpcCode, PUSHBACK_HEADER, type GrpcMetadata } from './grpc-protocol.js';
-import { inheritanceOf, scopeHandlers, type Server } from './incoming.js';
-import { MessageScope } from './message-scope.js';
+import { inheritanceOf, scopeHandlers, type Server } from '../rpc/incoming.js';
+import { MessageScope } from '../rpc/message-scope.js';
 
 interface ServerCall {
   metadata: GrpcMetadata;

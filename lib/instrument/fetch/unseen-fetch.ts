@@ -1,9 +1,9 @@
 import { field, numberField, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../context/scope.js';
-import { Exchange } from './exchange.js';
-import { headerReader } from './header-reader.js';
-import { harmlessly } from './patch.js';
+import { Exchange } from '../http-client/exchange.js';
+import { headerReader } from '../http-client/header-reader.js';
+import { harmlessly } from '../patch.js';
 
 const pending = new WeakMap<Scope, Set<UnseenFetch>>();
 
