@@ -6,12 +6,11 @@ export type { ErrorSummary } from './classify/summary.js';
 export type { AttemptContext } from './context/attempt-context.js';
 export {
   AttemptTimeoutError,
-  BulkheadFullError,
   CallCancelledError,
-  CircuitOpenError,
   DeadlineExceededError,
-  RateLimitedError,
   RefusalError,
+  RetryError,
+  type RefusalReason,
 } from './errors/errors.js';
 export type { MethodMetrics } from './metrics/counters.js';
 export type { DurationMetrics } from './metrics/durations.js';
@@ -38,15 +37,15 @@ export type {
   RetryRule,
   UpcomingRetry,
 } from './policy/options.js';
-export type { PropagationOptions } from './wire/options.js';
-export { RetryContext } from './wire/retry-context.js';
-export type { DependencyChange, DependencyState } from './protection/dependency.js';
-export type {
-  BudgetOptions,
-  BulkheadOptions,
-  CircuitBreakerOptions,
-  ProtectionOptions,
-  RateLimitOptions,
-} from './protection/options.js';
+export { CircuitOpenError } from './protection/breaker/circuit-open.error.js';
+export type { CircuitBreakerOptions } from './protection/breaker/options.js';
+export type { BudgetOptions } from './protection/budget/options.js';
+export { BulkheadFullError } from './protection/bulkhead/bulkhead-full.error.js';
+export type { BulkheadOptions } from './protection/bulkhead/options.js';
+export type { DependencyChange, DependencyState, ProtectionOptions } from './protection/gates.js';
+export type { RateLimitOptions } from './protection/rate-limit/options.js';
+export { RateLimitedError } from './protection/rate-limit/rate-limited.error.js';
 export type { Duration } from './settings/readers.js';
 export { RetryConfigError } from './settings/setting.js';
+export type { PropagationOptions } from './wire/options.js';
+export { RetryContext } from './wire/retry-context.js';

@@ -1,6 +1,7 @@
 import { brand } from './brand.js';
 
 /**
+ * The base of the timeout, cancellation, refusal and queue errors, for `@Catch(RetryError)`.
  * `status`, `statusCode` and `expose` are the http-errors signature, which Nest's built-in filter
  * answers with that status. Clients see the message, so it names nothing internal.
  */
@@ -40,7 +41,9 @@ export class CallCancelledError extends RetryError {
   }
 }
 
-export type RefusalReason = 'circuitOpen' | 'rateLimited' | 'bulkheadFull';
+/** The list of gates, protection/gates.ts, adds a key for each gate. */
+export interface RefusalReasons {}
+export type RefusalReason = keyof RefusalReasons;
 
 /** The method was not run, to protect its dependency. HTTP 503. */
 export abstract class RefusalError extends RetryError {
@@ -56,33 +59,8 @@ export abstract class RefusalError extends RetryError {
   }
 }
 
-export class CircuitOpenError extends RefusalError {
-  constructor(dependency: string, retryAfterMs?: number) {
-    super('CircuitOpenError', 'The circuit is open', 'circuitOpen', dependency, retryAfterMs);
-  }
-}
-
-export class RateLimitedError extends RefusalError {
-  constructor(dependency: string, retryAfterMs?: number) {
-    super('RateLimitedError', 'The rate limit is reached', 'rateLimited', dependency, retryAfterMs);
-  }
-}
-
-export class BulkheadFullError extends RefusalError {
-  constructor(dependency: string) {
-    super('BulkheadFullError', 'The bulkhead is full', 'bulkheadFull', dependency, undefined);
-  }
-}
-
-for (const [name, type] of Object.entries({
-  RetryError,
-  AttemptTimeoutError,
-  DeadlineExceededError,
-  CallCancelledError,
-  RefusalError,
-  CircuitOpenError,
-  RateLimitedError,
-  BulkheadFullError,
-})) {
-  brand(type, name);
-}
+brand(RetryError, 'RetryError');
+brand(AttemptTimeoutError, 'AttemptTimeoutError');
+brand(DeadlineExceededError, 'DeadlineExceededError');
+brand(CallCancelledError, 'CallCancelledError');
+brand(RefusalError, 'RefusalError');

@@ -1,5 +1,5 @@
 import type { ErrorSummary } from '../classify/summary.js';
-import type { DependencyChange } from '../protection/dependencies.js';
+import type { DependencyChange } from '../protection/dependency.js';
 import type { StopReason } from './stop-reason.js';
 
 // Events go to logs and telemetry, so they hold no argument, result or error object: an HTTP

@@ -1,3 +1,5 @@
+import { GATES } from '../protection/gates.js';
+
 export const STOP_REASONS = [
   'exhausted',
   'notRetryable',
@@ -6,9 +8,7 @@ export const STOP_REASONS = [
   'budget',
   'unsafeWrite',
   'retryAfterTooLong',
-  'circuitOpen',
-  'rateLimited',
-  'bulkheadFull',
+  ...GATES.map(({ refusal: [reason] }) => reason),
   'cancelled',
 ] as const;
 

@@ -2,6 +2,7 @@ import { Plan } from '../engine/plan.js';
 import type { RetryableOptions } from '../policy/options.js';
 import type { Policy } from '../policy/policy.js';
 import { callReaders, readCallOptions } from '../policy/read-policy.js';
+import { GATES } from '../protection/gates.js';
 import type { Readers } from '../settings/read-options.js';
 import { readName } from '../settings/readers.js';
 import { Setting } from '../settings/setting.js';
@@ -25,7 +26,6 @@ const readers: Readers<Policy & { policy: string; name: string; signal: AbortSig
 };
 
 const EXECUTE = new Setting('RetryService.execute');
-const SHARED_STATE = ['circuitBreaker', 'bulkhead', 'rateLimit'] as const;
 
 /** The plans of `execute`, whose options arrive with each call. */
 export class FunctionPlans {
@@ -44,12 +44,10 @@ export class FunctionPlans {
     const { runtime, book } = this.binding;
     const { policy, name = policy, signal: _, ...own } = readCallOptions(options, EXECUTE, readers);
     const unnamed = name === undefined && own.dependency === undefined;
-    const sharedByAll = unnamed && SHARED_STATE.find((option) => own[option]);
+    const sharedByAll = unnamed && GATES.find(({ option }) => own[option])?.option;
     if (sharedByAll) {
-      EXECUTE.child(sharedByAll).reject(
-        own[sharedByAll],
-        "Add 'name' or 'dependency': whose state is it?",
-      );
+      const fix = "Add 'name' or 'dependency': whose state is it?";
+      EXECUTE.child(sharedByAll).reject(own[sharedByAll], fix);
     }
     const counted = runtime.counters.admitName(name ?? 'execute');
     const setting = new Setting(`${EXECUTE.owner}('${counted}')`);

@@ -1,4 +1,4 @@
-import { DEFAULT_BUDGET } from '../protection/options.js';
+import { DEFAULT_BUDGET } from '../protection/budget/options.js';
 import type { RetryOptions } from './options.js';
 import type { Layer } from './policy-book.js';
 import type { Policy } from './policy.js';

@@ -1,6 +1,6 @@
 import type { Backoff, BackoffFunction } from '../backoff/backoff.js';
 import type { ErrorMatcher } from '../classify/matcher.js';
-import type { ProtectionOptions } from '../protection/options.js';
+import type { ProtectionOptions } from '../protection/gates.js';
 import type { Duration, Numeric, Switch } from '../settings/readers.js';
 
 // A decorator's options cannot be tied to the types of the method, so users annotate their own.

@@ -67,18 +67,13 @@ export class PolicyBook {
 export function mergeLayers(layers: readonly Layer[], setting: Setting): Policy {
   const policy = { ...BUILT_IN_POLICY };
   for (const { values } of layers) Object.assign(policy, values);
-  if (policy.hedge && policy.idempotent !== true) {
-    setting
-      .child('hedge')
-      .reject(
-        policy.hedge,
-        'It runs the method twice at once: add idempotent: true if that is safe.',
-      );
+  if (!policy.hedge) return policy;
+  const rejectHedge = (fix: string): never => setting.child('hedge').reject(policy.hedge, fix);
+  if (policy.idempotent !== true) {
+    rejectHedge('It runs the method twice at once: add idempotent: true if that is safe.');
   }
-  if (policy.hedge && policy.maxAttempts === Infinity) {
-    setting
-      .child('hedge')
-      .reject(policy.hedge, 'Attempts would pile up without end: use a finite maxAttempts.');
+  if (policy.maxAttempts === Infinity) {
+    rejectHedge('Attempts would pile up without end: use a finite maxAttempts.');
   }
   return policy;
 }

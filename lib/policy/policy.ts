@@ -2,7 +2,7 @@ import { Backoff } from '../backoff/backoff.js';
 import { readBackoff } from '../backoff/read-backoff.js';
 import type { Schedule } from '../backoff/schedule.js';
 import type { Matcher } from '../classify/matcher.js';
-import type { ProtectionSettings } from '../protection/options.js';
+import { protectionReaders, type ProtectionSettings } from '../protection/gates.js';
 import { Setting } from '../settings/setting.js';
 import type { UpcomingRetry } from './options.js';
 
@@ -54,8 +54,5 @@ export const BUILT_IN_POLICY: Readonly<Policy> = {
   fallback: false,
   dependency: undefined,
   hedge: false,
-  budget: undefined,
-  circuitBreaker: undefined,
-  bulkhead: undefined,
-  rateLimit: undefined,
+  ...Object.fromEntries(Object.keys(protectionReaders).map((option) => [option, undefined])),
 };

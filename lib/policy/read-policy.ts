@@ -1,6 +1,6 @@
 import { readBackoff } from '../backoff/read-backoff.js';
 import { readMatcher } from '../classify/matcher.js';
-import { protectionReaders } from '../protection/options.js';
+import { protectionReaders } from '../protection/gates.js';
 import { readOptions, type Readers } from '../settings/read-options.js';
 import {
   choiceReader,

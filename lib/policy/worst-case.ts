@@ -1,5 +1,6 @@
 import { longestTotal } from '../backoff/schedule.js';
-import { LONGEST_OVERTIME_MS } from '../protection/verdict.js';
+import { LONGEST_OVERTIME_MS } from '../protection/budget/overtime.js';
+import { GATES } from '../protection/gates.js';
 import type { Policy } from './policy.js';
 
 /** Milliseconds are `Infinity` where the policy sets no bound. */
@@ -22,11 +23,10 @@ export function worstCase(policy: Policy): WorstCase {
   // A retry can wait for the budget as long as all the backoffs that are left, and then overtime.
   const overtimeMs = policy.budget === false ? 0 : LONGEST_OVERTIME_MS;
   const waitsMs = retries && retries * (Math.max(backoffMs, policy.maxRetryAfter) + overtimeMs);
-  const durationMs = attempts * (policy.attemptTimeout + longestQueueMs(policy)) + waitsMs;
+  const queuesMs = GATES.reduce((sum, gate) => {
+    const settings = policy[gate.option];
+    return sum + ((settings && gate.longestWaitMs?.(settings)) || 0);
+  }, 0);
+  const durationMs = attempts * (policy.attemptTimeout + queuesMs) + waitsMs;
   return { attempts, backoffMs, durationMs: Math.min(policy.totalTimeout, durationMs || Infinity) };
-}
-
-function longestQueueMs({ bulkhead, rateLimit }: Policy): number {
-  if (bulkhead && bulkhead.maxQueue > 0) return Infinity;
-  return rateLimit ? rateLimit.maxWait : 0;
 }

@@ -1,12 +1,9 @@
 import { suggest } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import type { Alarms } from '../time/alarms.js';
-import { Agreement } from './agreement.js';
 import { Dependency, type DependencyChange, type DependencyState } from './dependency.js';
-import type { ProtectionSettings } from './options.js';
+import type { ProtectionSettings } from './gates.js';
 import { Queue } from './queue.js';
-
-export type { DependencyChange, DependencyState } from './dependency.js';
 
 /** Declared names past this many can only have been made at run time, and count as keyed. */
 const MAX_PERMANENT = 10_000;
@@ -17,19 +14,12 @@ const MAX_KEYED_WHEN_SPENT = 50_000;
 const EVICTION_TRIES = 4;
 const MAX_NAMES_IN_A_HINT = 20;
 
-interface Entry {
-  readonly dependency: Dependency;
-  readonly agreement: Agreement;
-  permanent: boolean;
-  leaveEvictable: (() => void) | undefined;
-}
-
 /** An app's dependencies by name. */
 export class Dependencies {
-  private readonly entries = new Map<string, Entry>();
-  /** Least recently used first. */
-  private readonly evictable = new Queue<Entry>();
-  private permanentCount = 0;
+  private readonly byName = new Map<string, Dependency>();
+  /** Those that may be forgotten, least recently used first, and the way out of that queue for each. */
+  private readonly evictable = new Queue<Dependency>();
+  private readonly unlist = new Map<Dependency, () => void>();
 
   constructor(
     private readonly alarms: Alarms,
@@ -38,18 +28,20 @@ export class Dependencies {
 
   /** For a fixed name. The result may be kept. */
   declare(name: string, settings: ProtectionSettings, owner: Setting): Dependency {
-    const entry = this.use(name, settings, owner);
-    if (!entry.permanent && this.permanentCount < MAX_PERMANENT) {
-      entry.permanent = true;
-      entry.leaveEvictable!();
-      this.permanentCount++;
+    const dependency = this.keyed(name, settings, owner);
+    if (this.byName.size - this.evictable.size < MAX_PERMANENT) {
+      this.unlist.get(dependency)?.();
+      this.unlist.delete(dependency);
     }
-    return entry.dependency;
+    return dependency;
   }
 
   /** For a name made from a call's arguments. Ask again for each attempt: it may be forgotten. */
   keyed(name: string, settings: ProtectionSettings, owner: Setting): Dependency {
-    return this.use(name, settings, owner).dependency;
+    const dependency = this.byName.get(name) ?? this.add(name);
+    if (this.unlist.has(dependency)) this.markUsed(dependency);
+    dependency.configure(settings, owner);
+    return dependency;
   }
 
   forceOpen(name: string): void {
@@ -61,50 +53,36 @@ export class Dependencies {
   }
 
   snapshot(): Record<string, DependencyState> {
-    return Object.fromEntries(
-      Array.from(this.entries, ([name, { dependency }]) => [name, dependency.state()]),
-    );
+    return Object.fromEntries(Array.from(this.byName, ([name, each]) => [name, each.state()]));
   }
 
-  private use(name: string, settings: ProtectionSettings, owner: Setting): Entry {
-    const entry = this.entries.get(name) ?? this.add(name);
-    if (!entry.permanent) this.markUsed(entry);
-    const added = entry.agreement.accept(settings, owner);
-    if (added) entry.dependency.configure(added);
-    return entry;
-  }
-
-  private add(name: string): Entry {
+  private add(name: string): Dependency {
     this.makeRoom();
-    const entry: Entry = {
-      dependency: new Dependency(name, this.alarms, this.onChange),
-      agreement: new Agreement(name),
-      permanent: false,
-      leaveEvictable: undefined,
-    };
-    this.entries.set(name, entry);
-    return entry;
+    const dependency = new Dependency(name, this.alarms, this.onChange);
+    this.byName.set(name, dependency);
+    this.markUsed(dependency);
+    return dependency;
   }
 
-  private markUsed(entry: Entry): void {
-    entry.leaveEvictable?.();
-    entry.leaveEvictable = this.evictable.join(entry);
+  private markUsed(dependency: Dependency): void {
+    this.unlist.get(dependency)?.();
+    this.unlist.set(dependency, this.evictable.join(dependency));
   }
 
   private makeRoom(): void {
     for (let tries = 0; tries < EVICTION_TRIES && this.evictable.size >= MAX_KEYED; tries++) {
       const keepSpent = this.evictable.size < MAX_KEYED_WHEN_SPENT;
-      const entry = this.evictable.shift();
-      const { dependency } = entry;
-      if (dependency.isInUse() || (keepSpent && dependency.isSpent())) this.markUsed(entry);
-      else this.entries.delete(dependency.name);
+      const oldest = this.evictable.shift();
+      this.unlist.delete(oldest);
+      if (oldest.isInUse() || (keepSpent && oldest.isSpent())) this.markUsed(oldest);
+      else this.byName.delete(oldest.name);
     }
   }
 
   private find(name: string, operation: string): Dependency {
-    const entry = this.entries.get(name);
-    if (entry) return entry.dependency;
-    const known = [...this.entries.keys()];
+    const dependency = this.byName.get(name);
+    if (dependency) return dependency;
+    const known = [...this.byName.keys()];
     const hint =
       typeof name === 'string' && known.length > 0 && known.length <= MAX_NAMES_IN_A_HINT
         ? suggest(name, known)

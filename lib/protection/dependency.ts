@@ -1,104 +1,87 @@
 import type { RefusalError } from '../errors/errors.js';
+import type { Setting } from '../settings/setting.js';
 import type { Alarms } from '../time/alarms.js';
-import { Passage, type Admission, type Caller, type Gates } from './admission.js';
-import { Bulkhead, type BulkheadState } from './bulkhead.js';
-import { CircuitBreaker, type BreakerStatus } from './circuit-breaker.js';
-import { DEFAULT_BUDGET, type BudgetSettings, type ProtectionSettings } from './options.js';
-import { RateLimiter, type RateLimitState } from './rate-limiter.js';
-import { RetryBudget, type BudgetState, type BudgetStatus } from './retry-budget.js';
+import { Admission, type Caller } from './admission.js';
+import { Agreement } from './agreement.js';
+import { CircuitBreaker } from './breaker/circuit-breaker.js';
+import { RetryBudget } from './budget/retry-budget.js';
+import type { Gate, GateOwner } from './gate.js';
+import { GATES } from './gates.js';
+import type { DependencyChange, DependencyState, ProtectionSettings } from './gates.js';
 
-export type { Admission } from './admission.js';
-export type { Outcome } from './outcome.js';
-export type { RetryBudget } from './retry-budget.js';
+export type { Admission, Caller, DependencyChange, DependencyState, RetryBudget };
+export type { Outcome } from './gate.js';
 
-export type CircuitState = BreakerStatus | 'forcedOpen';
-
-export type DependencyChange =
-  | { type: 'breaker'; dependency: string; state: CircuitState }
-  | { type: 'budget'; dependency: string; state: BudgetStatus };
-
-/** Has a key for each protection that is on. */
-export interface DependencyState {
-  budget?: BudgetState;
-  breaker?: { state: CircuitState };
-  rateLimit?: RateLimitState;
-  bulkhead?: BulkheadState;
-}
-
-/** For the retries that wait when their budget is turned off. */
-const ENOUGH_FOR_ALL: BudgetSettings = { ...DEFAULT_BUDGET, burst: 1_000_000 };
+const BREAKER = GATES.findIndex(({ option }) => option === 'circuitBreaker');
+const NEVER_OPENS = { failureRate: 1, minimumCalls: Infinity, window: 1, openFor: 1, probes: 1 };
 
 /** The protections that all calls to one dependency share. A later declaration can add to them. */
-export class Dependency implements Gates {
-  budget: RetryBudget | undefined;
-  breaker: CircuitBreaker | undefined = undefined;
-  rateLimiter: RateLimiter | undefined = undefined;
-  bulkhead: Bulkhead | undefined = undefined;
+export class Dependency implements GateOwner {
+  budget: RetryBudget | undefined = new RetryBudget(this);
   forcedOpen = false;
-  readonly waiting = new Set<Passage>();
+  /** One for each of `GATES`, or undefined where that is off. */
+  private readonly gates: (Gate | undefined)[] = GATES.map(() => undefined);
+  private readonly queued = new Set<Admission>();
+  private readonly agreement = new Agreement();
 
   constructor(
     readonly name: string,
-    private readonly alarms: Alarms,
+    readonly alarms: Alarms,
     private readonly onChange: (change: DependencyChange) => void,
-  ) {
-    this.budget = new RetryBudget(DEFAULT_BUDGET, alarms, (state) =>
-      onChange({ type: 'budget', dependency: name, state }),
-    );
-  }
+  ) {}
 
-  /** Undefined when there is nothing to pass. */
+  /** Undefined when no gate is on. */
   admit(caller?: Caller): Admission | RefusalError | undefined {
-    if (!this.breaker && !this.bulkhead && !this.rateLimiter && !this.forcedOpen) return undefined;
-    const passage = new Passage(this, caller);
-    return passage.advance() ?? passage;
+    if (this.gates.every((gate) => gate === undefined)) return undefined;
+    const admission = new Admission(this.gates, this.queued, caller);
+    return admission.advance() ?? admission;
   }
 
-  /** Sets up the protections that are given, and leaves the others as they are. */
-  configure({ budget, circuitBreaker, rateLimit, bulkhead }: ProtectionSettings): void {
-    if (budget !== undefined) this.budget?.tune(budget || ENOUGH_FOR_ALL);
-    if (budget === false) this.budget = undefined;
-    if (circuitBreaker) this.breaker = new CircuitBreaker(circuitBreaker, (s) => this.announce(s));
-    if (rateLimit) this.rateLimiter = new RateLimiter(rateLimit, this.alarms);
-    if (bulkhead) this.bulkhead = new Bulkhead(bulkhead);
+  /** Sets up the protections that `owner` is the first to ask for. Throws if it contradicts another. */
+  configure(settings: ProtectionSettings, owner: Setting): void {
+    const added = this.agreement.accept(settings, owner, this.name);
+    if (!added) return;
+    if (added.budget !== undefined) this.budget?.tune(added.budget);
+    if (added.budget === false) this.budget = undefined;
+    for (const [index, gate] of GATES.entries()) {
+      const own = added[gate.option];
+      if (own) this.gates[index] = gate.create(own, this);
+    }
   }
 
+  /** It is the breaker that refuses, so a dependency that has none is lent one while it is forced. */
   setForcedOpen(forcedOpen: boolean): void {
     if (forcedOpen === this.forcedOpen) return;
     this.forcedOpen = forcedOpen;
-    this.breaker?.reset();
-    this.announce(forcedOpen ? 'forcedOpen' : 'closed');
+    const breaker = (this.gates[BREAKER] ??= new CircuitBreaker(NEVER_OPENS, this));
+    if (!forcedOpen && !this.agreement.isOn('circuitBreaker')) this.gates[BREAKER] = undefined;
+    (breaker as CircuitBreaker).become('closed');
   }
 
-  /** Whether forgetting it would lose an open circuit, a held slot or a waiting call. */
   isInUse(): boolean {
-    if (this.forcedOpen || this.waiting.size > 0 || this.breaker?.isProtecting()) return true;
-    return Boolean(this.budget?.state().waiting || this.bulkhead?.state().running);
+    if (this.queued.size > 0 || this.gates.some((gate) => gate?.isInUse?.())) return true;
+    return Boolean(this.budget?.state().waiting);
   }
 
-  /** Whether forgetting it would hand out a fresh allowance too early. */
   isSpent(): boolean {
-    const rateLimit = this.rateLimiter?.state();
-    if (rateLimit && rateLimit.available < rateLimit.limit) return true;
+    if (this.gates.some((gate) => gate?.isSpent?.())) return true;
     return this.budget?.state().state === 'exhausted';
   }
 
   state(): DependencyState {
-    const circuit = this.forcedOpen ? 'forcedOpen' : this.breaker?.currentStatus();
-    return {
-      ...(this.budget && { budget: this.budget.state() }),
-      ...(circuit && { breaker: { state: circuit } }),
-      ...(this.rateLimiter && { rateLimit: this.rateLimiter.state() }),
-      ...(this.bulkhead && { bulkhead: this.bulkhead.state() }),
-    };
+    const state: Record<string, object> = this.budget ? { budget: this.budget.state() } : {};
+    this.gates.forEach((gate, index) => gate && (state[GATES[index].stateKey] = gate.state()));
+    return state;
   }
 
-  private announce(state: CircuitState): void {
-    // Queued calls would otherwise wait on slots that a hung dependency never frees. They are told
-    // later, as the call that opened the circuit is in the middle of a step.
-    if (this.waiting.size > 0) {
-      void Promise.resolve([...this.waiting]).then((all) => all.forEach((one) => one.reconsider()));
-    }
-    this.onChange({ type: 'breaker', dependency: this.name, state });
+  announce(type: string, state: string): void {
+    this.onChange({ type, dependency: this.name, state } as DependencyChange);
+  }
+
+  recheckQueued(gate: Gate): void {
+    const index = this.gates.indexOf(gate);
+    if (index < 0 || this.queued.size === 0) return;
+    // Not now: the gate may be in the middle of `enter` or `report` for one of these attempts.
+    void Promise.resolve([...this.queued]).then((all) => all.forEach((one) => one.recheck(index)));
   }
 }

@@ -1,42 +1,30 @@
-interface Link<T> {
-  readonly value: T;
-  previous: Link<T> | undefined;
-  next: Link<T> | undefined;
-  listed: boolean;
-}
-
 /** First in, first out, and any member can leave in constant time. */
 export class Queue<T> {
-  size = 0;
-  private first: Link<T> | undefined = undefined;
-  private last: Link<T> | undefined = undefined;
+  private readonly places = new Set<{ value: T }>();
+  /** Kept between shifts: a new iterator would first walk past every place that was deleted. */
+  private front: Iterator<{ value: T }> | undefined = undefined;
+  private departures = 0;
+
+  get size(): number {
+    return this.places.size;
+  }
 
   /** Returns the way to leave, which does nothing once the value is out of the queue. */
   join(value: T): () => void {
-    const link: Link<T> = { value, previous: this.last, next: undefined, listed: true };
-    if (this.last) this.last.next = link;
-    else this.first = link;
-    this.last = link;
-    this.size++;
-    return () => this.remove(link);
+    const place = { value };
+    this.places.add(place);
+    return () => {
+      // An idle iterator keeps every table that the Set has outgrown, so it is let go now and then.
+      if (!this.places.delete(place) || ++this.departures <= this.size) return;
+      this.front = undefined;
+      this.departures = 0;
+    };
   }
 
   /** The queue must not be empty. */
   shift(): T {
-    const link = this.first!;
-    this.remove(link);
-    return link.value;
-  }
-
-  private remove(link: Link<T>): void {
-    if (!link.listed) return;
-    const { previous, next } = link;
-    if (previous) previous.next = next;
-    else this.first = next;
-    if (next) next.previous = previous;
-    else this.last = previous;
-    link.previous = link.next = undefined;
-    link.listed = false;
-    this.size--;
+    const place: { value: T } = (this.front ??= this.places.values()).next().value;
+    this.places.delete(place);
+    return place.value;
   }
 }

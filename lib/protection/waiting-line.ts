@@ -33,7 +33,7 @@ export class WaitingLine implements Alarm {
   /** `onTaken` is called from the alarm, never at once. Returns the way to leave. */
   join(onTaken: () => void): () => void {
     const leave = this.waiters.join(onTaken);
-    this.review();
+    this.reschedule();
     return () => {
       leave();
       if (this.size === 0) this.alarms.clear(this);
@@ -41,7 +41,7 @@ export class WaitingLine implements Alarm {
   }
 
   /** Call when the supply may be due sooner than it was. */
-  review(): void {
+  reschedule(): void {
     if (this.size === 0) return;
     const dueAt = now() + this.supply.dueIn();
     if (this.slot === NOT_SET || dueAt < this.dueAt) this.alarms.set(this, dueAt);
@@ -52,6 +52,6 @@ export class WaitingLine implements Alarm {
     for (let left = this.size; left > 0 && this.size > 0 && this.supply.take(); left--) {
       this.waiters.shift()();
     }
-    this.review();
+    this.reschedule();
   }
 }

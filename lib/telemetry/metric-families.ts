@@ -1,6 +1,7 @@
 import type { MethodMetrics } from '../metrics/counters.js';
 import { STOP_REASONS } from '../metrics/stop-reason.js';
-import type { CircuitState, DependencyState } from '../protection/dependency.js';
+import type { CircuitState } from '../protection/breaker/circuit-breaker.js';
+import { GATES, type DependencyState } from '../protection/gates.js';
 import type { Reading } from './readings.js';
 
 export interface Point {
@@ -21,6 +22,7 @@ export interface MetricFamily {
 type Series<T> = [value: (member: T) => number | undefined, labels?: Point['labels']];
 
 const CIRCUIT_STATES: CircuitState[] = ['closed', 'open', 'halfOpen', 'forcedOpen'];
+const PROTECTIONS = ['budget', ...GATES.map(({ stateKey }) => stateKey)] as const;
 
 export const METRIC_FAMILIES: MetricFamily[] = [
   {
@@ -103,8 +105,8 @@ export const METRIC_FAMILIES: MetricFamily[] = [
     type: 'gauge',
     help: 'Calls that wait for the budget, the rate limit or the bulkhead.',
     points: perDependency(
-      ...(['budget', 'rateLimit', 'bulkhead'] as const).map((gate): Series<DependencyState> => [
-        (state) => state[gate]?.waiting,
+      ...PROTECTIONS.map((gate): Series<DependencyState> => [
+        (state) => (state[gate] as { waiting?: number } | undefined)?.waiting,
         { gate },
       ]),
     ),

@@ -10,7 +10,7 @@ import { classify, isTransactionConflict, isTransient } from '../../lib/classify
 import { readResponseSignals } from '../../lib/classify/response-signals.js';
 import { summarize } from '../../lib/classify/summary.js';
 import { neverConnected } from '../../lib/classify/unsent.js';
-import * as own from '../../lib/errors/errors.js';
+import * as own from '../../lib/index.js';
 import { RetryConfigError } from '../../lib/settings/setting.js';
 import { failureOf } from './loopback.js';
 

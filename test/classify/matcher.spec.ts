@@ -3,7 +3,7 @@ import { firstValueFrom, NEVER, timeout, TimeoutError } from 'rxjs';
 import { classify, isTransactionConflict, isTransient } from '../../lib/classify/classify.js';
 import { readMatcher, type ErrorMatcher } from '../../lib/classify/matcher.js';
 import { readResponseSignals, type ResponseSignals } from '../../lib/classify/response-signals.js';
-import { AttemptTimeoutError, CircuitOpenError, RefusalError } from '../../lib/errors/errors.js';
+import { AttemptTimeoutError, CircuitOpenError, RefusalError } from '../../lib/index.js';
 import { Setting } from '../../lib/settings/setting.js';
 import { failureOf } from './loopback.js';
 

@@ -18,7 +18,7 @@ export interface Line {
 
 interface Tally {
   written: number;
-  held: number;
+  hidden: number;
   latest: Line;
 }
 
@@ -26,14 +26,14 @@ interface Tally {
 export class LineRation {
   private written = 0;
   private readonly tallies = new Map<string, Tally>();
-  private readonly heldByKind = new Map<string, number>();
+  private readonly hiddenByKind = new Map<string, number>();
 
   constructor(
     private readonly logger: Logger,
     private readonly summaryLevel: Line['level'],
   ) {}
 
-  /** False if the line was held back. */
+  /** False if the line is not shown. */
   write(line: Line): boolean {
     const tally = this.tallyOf(line);
     if (tally && this.written < MOST_LINES && tally.written < MOST_LINES_PER_SUBJECT) {
@@ -43,39 +43,41 @@ export class LineRation {
       return true;
     }
     if (tally) {
-      tally.held++;
+      tally.hidden++;
       tally.latest = line;
     }
-    this.heldByKind.set(line.kind, (this.heldByKind.get(line.kind) ?? 0) + 1);
+    this.hiddenByKind.set(line.kind, (this.hiddenByKind.get(line.kind) ?? 0) + 1);
     return false;
   }
 
-  /** Accounts for every line that was held back, and starts afresh. */
+  /** Accounts for every line that was not shown, and starts afresh. */
   summarize(): void {
-    const rest = new Map(this.heldByKind);
+    const rest = new Map(this.hiddenByKind);
     const busiest = [...this.tallies.values()]
-      .filter(({ held }) => held > 0)
-      .sort((a, b) => b.held - a.held)
+      .filter(({ hidden }) => hidden > 0)
+      .sort((a, b) => b.hidden - a.hidden)
       .slice(0, MOST_SUMMARIES);
     this.written = 0;
     this.tallies.clear();
-    this.heldByKind.clear();
+    this.hiddenByKind.clear();
 
     const log = (text: string): void => this.logger[this.summaryLevel](text);
     const span = `in the last ${WINDOW_SECONDS} s`;
-    for (const { held, latest } of busiest) {
-      rest.set(latest.kind, rest.get(latest.kind)! - held);
-      log(`${latest.text()} [the latest of ${held} not shown ${span}]`);
+    for (const { hidden, latest } of busiest) {
+      rest.set(latest.kind, rest.get(latest.kind)! - hidden);
+      log(`${latest.text()} [the latest of ${hidden} not shown ${span}]`);
     }
-    const counts = [...rest].filter(([, held]) => held > 0);
+    const counts = [...rest].filter(([, hidden]) => hidden > 0);
     if (counts.length === 0) return;
-    log(`Also not shown ${span}: ${counts.map(([kind, held]) => `${kind}: ${held}`).join(', ')}`);
+    log(
+      `Also not shown ${span}: ${counts.map(([kind, hidden]) => `${kind}: ${hidden}`).join(', ')}`,
+    );
   }
 
   private tallyOf(line: Line): Tally | undefined {
     const key = `${line.kind} ${line.subject}`;
     if (!this.tallies.has(key) && this.tallies.size < MOST_SUBJECTS) {
-      this.tallies.set(key, { written: 0, held: 0, latest: line });
+      this.tallies.set(key, { written: 0, hidden: 0, latest: line });
     }
     return this.tallies.get(key);
   }

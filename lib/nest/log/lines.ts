@@ -1,16 +1,15 @@
 import type { ErrorSummary } from '../../classify/summary.js';
-import type {
-  CallStopped,
-  DeadLetterMade,
-  RetryEvent,
-  RetryScheduled,
-} from '../../metrics/events.js';
+import type { RefusalReason } from '../../errors/errors.js';
+import type { CallStopped, RetryEvent, RetryScheduled } from '../../metrics/events.js';
 import type { StopReason } from '../../metrics/stop-reason.js';
-import type { DependencyChange } from '../../protection/dependency.js';
+import { BUDGET_LOG } from '../../protection/budget/retry-budget.js';
+import { GATES, type DependencyChange } from '../../protection/gates.js';
 import type { Line } from './line-ration.js';
 
 /** Each has its own ration, so that a flood of retries cannot hide a circuit that opens. */
 export type Topic = 'progress' | 'failures' | 'dependencies' | 'deadLetters';
+
+const LEVELS = { progress: 'log', failures: 'warn', deadLetters: 'error' } as const;
 
 const WHY_STOPPED: Record<StopReason, string> = {
   exhausted: 'no attempts are left',
@@ -20,50 +19,38 @@ const WHY_STOPPED: Record<StopReason, string> = {
   budget: 'the retry budget is spent',
   unsafeWrite: 'a repeat would not be safe',
   retryAfterTooLong: 'Retry-After is longer than maxRetryAfter',
-  circuitOpen: 'the circuit is open',
-  rateLimited: 'the rate limit is reached',
-  bulkheadFull: 'the bulkhead is full',
   cancelled: 'it was cancelled',
-};
-
-const CHANGES: Record<Exclude<DependencyChange['state'], 'halfOpen'>, [Line['level'], string]> = {
-  open: ['warn', 'is open: calls are refused'],
-  forcedOpen: ['warn', 'is forced open: calls are refused'],
-  closed: ['log', 'is closed: calls go through'],
-  exhausted: ['warn', 'is spent: retries wait or give up'],
-  available: ['log', 'has recovered'],
+  ...(Object.fromEntries(GATES.map(({ refusal }) => refusal)) as Record<RefusalReason, string>),
 };
 
 /** What the log says of an event, if anything. */
 export function lineFor(event: RetryEvent): [Topic, Line] | undefined {
+  if ('dependency' in event) return change(event);
+  const subject = event.method;
+  const line = (topic: keyof typeof LEVELS, kind: string, news: () => string): [Topic, Line] => [
+    topic,
+    { level: LEVELS[topic], kind, subject, text: () => `${subject} ${news()}` },
+  ];
   switch (event.type) {
     case 'retry':
       return event.overlongRetryAfterMs === undefined
-        ? progress('retries', event.method, () => retry(event))
-        : failure('long waits', event.method, () => retry(event));
+        ? line('progress', 'retries', () => retry(event))
+        : line('failures', 'long waits', () => retry(event));
     case 'hedge':
-      return progress('hedges', event.method, () => `is slow; starting attempt ${event.attempt}`);
+      return line('progress', 'hedges', () => `is slow; starting attempt ${event.attempt}`);
     case 'recovered':
-      return progress(
-        'recoveries',
-        event.method,
-        () => `succeeded after ${event.attempts} attempts`,
-      );
+      return line('progress', 'recoveries', () => `succeeded after ${event.attempts} attempts`);
     case 'stopped':
-      return isOrdinary(event)
-        ? undefined
-        : failure('stopped calls', event.method, () => stop(event));
+      return isOrdinary(event) ? undefined : line('failures', 'stopped calls', () => stop(event));
     case 'optionFailed':
-      return failure(
-        'failed options',
-        event.method,
-        () => `has a faulty ${event.option} function, which failed with ${describe(event.error)}`,
-      );
-    case 'breaker':
-    case 'budget':
-      return change(event);
+      return line('failures', 'failed options', () => {
+        return `has a faulty ${event.option} function, which failed with ${describe(event.error)}`;
+      });
     case 'deadLetter':
-      return deadLetter(event);
+      return line('deadLetters', 'dead letters', () => {
+        const { jobId, reason, attempts, error } = event;
+        return `left the dead letter ${jobId}: ${reason} (attempts: ${attempts}, last error: ${describe(error)})`;
+      });
   }
 }
 
@@ -86,25 +73,11 @@ function stop({ attempts, reason, error, fallback }: CallStopped): string {
 }
 
 function change({ type, dependency, state }: DependencyChange): [Topic, Line] | undefined {
-  if (state === 'halfOpen') return undefined;
-  const [level, news] = CHANGES[state];
-  const what = type === 'breaker' ? 'circuit' : 'retry budget';
-  const text = (): string => `The ${what} of ${dependency} ${news}`;
-  return ['dependencies', { level, kind: `${what} changes`, subject: dependency, text }];
-}
-
-function deadLetter({ method, jobId, attempts, reason, error }: DeadLetterMade): [Topic, Line] {
-  const text = (): string =>
-    `${method} left the dead letter ${jobId}: ${reason} (attempts: ${attempts}, last error: ${describe(error)})`;
-  return ['deadLetters', { level: 'error', kind: 'dead letters', subject: method, text }];
-}
-
-function progress(kind: string, subject: string, news: () => string): [Topic, Line] {
-  return ['progress', { level: 'log', kind, subject, text: () => `${subject} ${news()}` }];
-}
-
-function failure(kind: string, subject: string, news: () => string): [Topic, Line] {
-  return ['failures', { level: 'warn', kind, subject, text: () => `${subject} ${news()}` }];
+  const log = type === 'budget' ? BUDGET_LOG : GATES.find((gate) => gate.stateKey === type)?.log;
+  if (!log?.states[state]) return undefined;
+  const [level, news] = log.states[state];
+  const text = (): string => `The ${log.noun} of ${dependency} ${news}`;
+  return ['dependencies', { level, kind: `${log.noun} changes`, subject: dependency, text }];
 }
 
 function describe({ name, code, status }: ErrorSummary): string {

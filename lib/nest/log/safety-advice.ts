@@ -12,15 +12,15 @@ const ADVICE: Record<SafetyRule, string> = {
 
 const MOST_LINES = 3;
 
-/** Says once per method why a safety rule withheld a retry. In a flood, methods share a line. */
+/** Says once per method why a safety rule withpostponed a retry. In a flood, methods share a line. */
 export class SafetyAdvice {
   private written = 0;
   private readonly advised = new Set<string>();
-  private readonly held = new Map<SafetyRule, string[]>();
+  private readonly postponed = new Map<SafetyRule, string[]>();
 
   constructor(private readonly logger: Logger) {}
 
-  /** False if the advice was held back. */
+  /** False if the advice is put off until the window ends. */
   give(rule: SafetyRule, method: string): boolean {
     const key = `${rule} ${method}`;
     if (this.advised.has(key)) return true;
@@ -29,15 +29,15 @@ export class SafetyAdvice {
       this.write(rule, [method]);
       return true;
     }
-    if (!this.held.get(rule)?.push(method)) this.held.set(rule, [method]);
+    if (!this.postponed.get(rule)?.push(method)) this.postponed.set(rule, [method]);
     return false;
   }
 
   summarize(): void {
-    const held = [...this.held];
+    const postponed = [...this.postponed];
     this.written = 0;
-    this.held.clear();
-    for (const [rule, methods] of held) this.write(rule, methods);
+    this.postponed.clear();
+    for (const [rule, methods] of postponed) this.write(rule, methods);
   }
 
   private write(rule: SafetyRule, methods: string[]): void {

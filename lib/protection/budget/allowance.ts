@@ -1,6 +1,6 @@
-import { now } from '../time/clock.js';
-import type { BudgetSettings } from './options.js';
-import type { Supply } from './waiting-line.js';
+import { now } from '../../time/clock.js';
+import type { Supply } from '../waiting-line.js';
+import { DEFAULT_BUDGET, type BudgetSettings } from './options.js';
 
 // An outage, a blip and an overload all begin with failures. Two balances tell them apart, and
 // every retry is paid from both. Time adds `perSecond` to each.
@@ -8,19 +8,19 @@ import type { Supply } from './waiting-line.js';
 // `ready` asks whether retrying works. It runs out early in an outage, and a few retries that are
 // answered bring it back at once, which ends a blip.
 // `reserve` ties retries to the work that the dependency gets done. An overloaded one answers
-// enough retries to keep `ready` full for ever. Its sign is a relapse: it fails again just after
-// answering a retry. Without that strain the reserve stays full, and with only a stray failure now
-// and then it earns more than it pays. Either way a backlog of any size drains.
+// enough retries to keep `ready` full for ever. The sign of overload is that it fails just after
+// answering a retry. Without that the reserve stays full, and with only a stray failure now and
+// then it earns more than it pays. Either way a backlog of any size drains.
 
 const READY_PER_ANSWER = 0.1;
 const READY_PER_ANSWERED_RETRY = 50;
 /** Enough for 30% of requests to fail at random, which takes 0.40. */
 const RESERVE_PER_ANSWER = 0.45;
-/** A relapse holds this many answers to that price. An overload fails too often to work them off. */
-const ANSWERS_OWED_PER_RELAPSE = 10;
+/** Each failure in overload holds this many answers to that price. A stray one is soon worked off. */
+const ANSWERS_OWED_PER_FAILURE = 10;
 const RESERVE_PER_ANSWER_NOT_OWED = 2;
 const RESERVE_IN_BURSTS = 10;
-/** How soon a failure counts as a relapse, and how long without one ends the strain. */
+/** A failure this soon after an answered retry means overload, and this long without one ends it. */
 const CALM_MS = 2_000;
 /** `ready` can be overdrawn by spaced retries, which find the end of a blip while calls still wait. */
 const OVERDRAFT_IN_BURSTS = 0.1;
@@ -28,21 +28,16 @@ const OVERDRAFT_SPACING_MS = 25;
 
 /** How many retries a dependency may be sent. */
 export class Allowance implements Supply {
-  private ready: number;
-  private reserve: number;
+  settings = DEFAULT_BUDGET;
+  private ready = this.settings.burst;
+  private reserve = this.fullReserve;
   private answersOwed = 0;
   private refilledAt = now();
   private paidAt = -Infinity;
   private retryAnsweredAt = -Infinity;
-  private strainedAt = -Infinity;
+  private overloadedAt = -Infinity;
 
-  constructor(
-    private settings: BudgetSettings,
-    private readonly waiting: () => number,
-  ) {
-    this.ready = settings.burst;
-    this.reserve = this.fullReserve;
-  }
+  constructor(private readonly waiting: () => number) {}
 
   private get fullReserve(): number {
     return this.settings.burst * RESERVE_IN_BURSTS;
@@ -58,12 +53,6 @@ export class Allowance implements Supply {
     this.settings = settings;
     this.ready = Math.max(-this.overdraft, this.ready + gain);
     this.reserve = Math.max(0, this.reserve + gain * RESERVE_IN_BURSTS);
-  }
-
-  /** Whether the answer to a first attempt would change nothing. */
-  isFull(): boolean {
-    const { ready, reserve, answersOwed } = this;
-    return ready >= this.settings.burst && reserve >= this.fullReserve && answersOwed === 0;
   }
 
   /** Retries that could be paid at once. */
@@ -107,10 +96,10 @@ export class Allowance implements Supply {
   /** An attempt failed or was given up, as a slow one is when its hedge wins. */
   noteUnanswered(): void {
     const time = this.refill();
-    if (time - Math.max(this.retryAnsweredAt, this.strainedAt) >= CALM_MS) return;
-    this.strainedAt = time;
-    const most = this.fullReserve * ANSWERS_OWED_PER_RELAPSE;
-    this.answersOwed = Math.min(this.answersOwed + ANSWERS_OWED_PER_RELAPSE, most);
+    if (time - Math.max(this.retryAnsweredAt, this.overloadedAt) >= CALM_MS) return;
+    this.overloadedAt = time;
+    const most = this.fullReserve * ANSWERS_OWED_PER_FAILURE;
+    this.answersOwed = Math.min(this.answersOwed + ANSWERS_OWED_PER_FAILURE, most);
   }
 
   private timeToOne(balance: number): number {
@@ -121,7 +110,7 @@ export class Allowance implements Supply {
     const time = now();
     const earned = (Math.max(0, time - this.refilledAt) * this.settings.perSecond) / 1000;
     this.refilledAt = time;
-    const calm = time - this.strainedAt >= CALM_MS;
+    const calm = time - this.overloadedAt >= CALM_MS;
     if (calm) this.answersOwed = 0;
     this.add(earned, calm ? this.fullReserve : earned);
     return time;

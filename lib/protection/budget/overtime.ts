@@ -1,27 +1,29 @@
-import { NOT_SET, type Alarm, type Alarms } from '../time/alarms.js';
-import { now } from '../time/clock.js';
-import { Queue } from './queue.js';
+import { NOT_SET, type Alarm, type Alarms } from '../../time/alarms.js';
+import { now } from '../../time/clock.js';
+import { Queue } from '../queue.js';
+import type { Allowance } from './allowance.js';
 
-/** How long a retry may wait for the budget after its patience has ended. */
+/** How long a retry may wait for the budget beyond its own `maxWaitMs`. */
 export const LONGEST_OVERTIME_MS = 5_000;
 
 /**
  * Decides when a retry that waits for the budget gives up. Only answers tell a blip from an outage,
- * and they can be slow, so it stays beyond its patience while retries that were paid are still out.
+ * and they can be slow, so it stays past `maxWaitMs` while retries that were paid are still out.
  */
-export class Verdict {
+export class Overtime {
   private unanswered = 0;
   /** Slow failures overlap, so in an outage some retry is always out. This many end the overtime. */
   private failuresLeft = 0;
   private readonly inOvertime = new Queue<() => void>();
 
   constructor(
+    private readonly allowance: Allowance,
     private readonly alarms: Alarms,
-    private readonly canPay: () => boolean,
   ) {}
 
-  isPending(): boolean {
-    return this.unanswered > 0 || this.canPay();
+  /** Whether a retry that waits may yet be paid soon. */
+  isWorthWaiting(): boolean {
+    return this.unanswered > 0 || this.allowance.balance() > 0;
   }
 
   notePaid(): void {
@@ -31,12 +33,12 @@ export class Verdict {
   /** A retry has ended, or will never start. */
   noteEnded(failed: boolean): void {
     if (this.unanswered > 0) this.unanswered--;
-    if (failed && this.inOvertime.size > 0 && --this.failuresLeft <= 0) this.writeOff();
-    else this.review();
+    if (failed && this.inOvertime.size > 0 && --this.failuresLeft <= 0) this.forgetUnanswered();
+    else this.endIfHopeless();
   }
 
   /** Calls `giveUp` when it is time, never at once. Returns the way to stop watching. */
-  watch(patienceMs: number, giveUp: () => void): () => void {
+  watch(maxWaitMs: number, giveUp: () => void): () => void {
     let leaveOvertime: (() => void) | undefined;
     const stayOn = (): void => {
       if (this.inOvertime.size === 0) this.failuresLeft = this.unanswered;
@@ -44,12 +46,12 @@ export class Verdict {
       this.alarms.set(alarm, now() + LONGEST_OVERTIME_MS);
     };
     const ring = (): void => {
-      if (leaveOvertime) this.writeOff();
-      else if (this.isPending()) return stayOn();
+      if (leaveOvertime) this.forgetUnanswered();
+      else if (this.isWorthWaiting()) return stayOn();
       giveUp();
     };
     const alarm: Alarm = { dueAt: Infinity, slot: NOT_SET, ring };
-    if (patienceMs > 0) this.alarms.set(alarm, now() + patienceMs);
+    if (maxWaitMs > 0) this.alarms.set(alarm, now() + maxWaitMs);
     else stayOn();
     return () => {
       this.alarms.clear(alarm);
@@ -58,16 +60,16 @@ export class Verdict {
   }
 
   /** Retries that hang must not hold up the calls of every later outage. */
-  private writeOff(): void {
+  private forgetUnanswered(): void {
     this.unanswered = 0;
-    this.review();
+    this.endIfHopeless();
   }
 
-  private review(): void {
-    if (this.inOvertime.size === 0 || this.isPending()) return;
-    // Later, as the call that brought the news is in the middle of a step.
+  private endIfHopeless(): void {
+    if (this.inOvertime.size === 0 || this.isWorthWaiting()) return;
+    // Not at once: the caller of `record` or `refund` is in the middle of ending its own attempt.
     void Promise.resolve().then(() => {
-      while (this.inOvertime.size > 0 && !this.isPending()) this.inOvertime.shift()();
+      while (this.inOvertime.size > 0 && !this.isWorthWaiting()) this.inOvertime.shift()();
     });
   }
 }

@@ -1,0 +1,97 @@
+import { now } from '../../time/clock.js';
+import type { Entrant, Gate, GateDefinition, GateOwner, Permit, Wait } from '../gate.js';
+import { WaitingLine, type Supply } from '../waiting-line.js';
+import { readRateLimit, type RateLimitSettings } from './options.js';
+import { RateLimitedError } from './rate-limited.error.js';
+
+export interface RateLimitState {
+  limit: number;
+  /** Attempts that could start at once. */
+  available: number;
+  /** Calls that wait for their turn. */
+  waiting: number;
+}
+
+export const rateLimit: GateDefinition<RateLimitSettings> = {
+  read: readRateLimit,
+  create: (settings, dependency) => new RateLimiter(settings, dependency),
+  refusal: ['rateLimited', 'the rate limit is reached'],
+  longestWaitMs: ({ maxWait }) => maxWait,
+};
+
+/**
+ * There are `limit` permits, and each comes back `per` after the attempt that used it started. So
+ * the limit holds over every span, however long a call sits in a bulkhead's queue with its permit.
+ */
+class RateLimiter implements Gate, Supply {
+  private readonly line: WaitingLine = new WaitingLine(this, this.dependency.alarms);
+  /** Permits taken for attempts that have not started. */
+  private unstarted = 0;
+  /** When each spent permit comes back, earliest first. The first `returned` are back. */
+  private readonly returnsAt: number[] = [];
+  private returned = 0;
+
+  constructor(
+    private readonly settings: RateLimitSettings,
+    private readonly dependency: GateOwner,
+  ) {}
+
+  enter(attempt: Entrant): Permit | Wait | RateLimitedError {
+    if (this.line.tryTake()) return this.permit();
+    const delayMs = this.dueIn(this.line.size);
+    const tooLongBy = delayMs - this.settings.maxWait;
+    if (tooLongBy > 0) return new RateLimitedError(this.dependency.name, Math.ceil(tooLongBy));
+    return { delayMs, leave: this.line.join(() => attempt.resume(this.permit())) };
+  }
+
+  take(): boolean {
+    if (this.unspent(now()) === this.unstarted) return false;
+    this.unstarted++;
+    return true;
+  }
+
+  /** Milliseconds until the turn of a call with `ahead` waiters before it, at the earliest. */
+  dueIn(ahead = 0): number {
+    const { limit, per } = this.settings;
+    const time = now();
+    const place = this.unstarted + ahead;
+    const nthToReturn = (place % limit) - this.unspent(time);
+    const firstRound = nthToReturn < 0 ? 0 : this.returnsAt[this.returned + nthToReturn] - time;
+    return firstRound + Math.floor(place / limit) * per;
+  }
+
+  state(): RateLimitState {
+    const available = this.unspent(now()) - this.unstarted;
+    return { limit: this.settings.limit, available, waiting: this.line.size };
+  }
+
+  isSpent(): boolean {
+    return this.state().available < this.settings.limit;
+  }
+
+  private permit(): Permit {
+    let returnsAt: number | undefined;
+    return {
+      start: () => {
+        this.unstarted--;
+        this.returnsAt.push((returnsAt = now() + this.settings.per));
+      },
+      release: (started) => {
+        if (started) return;
+        if (returnsAt === undefined) this.unstarted--;
+        else if (returnsAt > now()) this.returnsAt.splice(this.returnsAt.lastIndexOf(returnsAt), 1);
+        this.line.reschedule();
+      },
+    };
+  }
+
+  private unspent(time: number): number {
+    const { returnsAt } = this;
+    while (this.returned < returnsAt.length && returnsAt[this.returned] <= time) this.returned++;
+    if (this.returned * 2 > returnsAt.length) {
+      returnsAt.splice(0, this.returned);
+      this.returned = 0;
+    }
+    return this.settings.limit - (returnsAt.length - this.returned);
+  }
+}
