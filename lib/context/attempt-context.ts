@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { now } from '../time/clock.js';
-import type { Scope } from '../context/scope.js';
+import type { Scope } from './scope.js';
 
 /** The running attempt or request. Each value is worked out when it is read. */
 export class AttemptContext {

@@ -1,5 +1,6 @@
 import timers from 'node:timers';
 import { statusKind } from '../classify/exchange.js';
+import { isObject } from '../classify/field.js';
 import type { ResponseSignals } from '../classify/response-signals.js';
 
 // `if (!res.ok) throw new Error()` says nothing of its cause, so we guess that it is the response.
@@ -25,6 +26,8 @@ export class LastResponse {
   private outrankedBy: LastResponse | undefined = undefined;
   private turn = -1;
   private inflating = false;
+  /** An enclosing call may get the error much later, as from behind an idempotency record. */
+  private explained: WeakRef<object> | undefined = undefined;
 
   constructor(
     readonly signals: ResponseSignals,
@@ -43,12 +46,14 @@ export class LastResponse {
     return status !== undefined && this.failed && statusKind(status, retryAfterMs) === 'transient';
   }
 
-  /** No other work can have come between this response and the running code. */
-  get justArrived(): boolean {
-    return this.inflating || this.turn === loop.turn;
+  /** Whether no other work can have come between this response and `error`, when first thrown. */
+  explains(error: unknown): boolean {
+    const justArrived = this.inflating || this.turn === loop.turn;
+    if (justArrived && isObject(error)) this.explained = new WeakRef(error);
+    return justArrived || (this.explained !== undefined && this.explained.deref() === error);
   }
 
-  /** Its body has ended, or a nested call has just handed on what came of it. */
+  /** Its body has ended. */
   renew(compressed: boolean = false): void {
     this.outrankedBy?.renew(compressed);
     if (!this.failed) return;

@@ -1,6 +1,7 @@
 import { now } from '../time/clock.js';
-import type { Operation, Scope } from '../context/scope.js';
-import type { Write } from '../context/writes.js';
+import type { Operation } from './operation.js';
+import type { Scope } from './scope.js';
+import type { Write } from './writes.js';
 
 // When one branch of a `Promise.all` fails, the others run on. One of them can make its write after
 // the retry has begun, too late to prevent the retry. So of the two attempts, only the first to

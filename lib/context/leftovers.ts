@@ -10,10 +10,14 @@ export class Leftovers {
   /** The method and path of each request that had a body, which may have been a stream. */
   readonly uploads = new Set<string>();
 
-  constructor(
-    /** Ends an attempt that would send what an earlier one has used up. */
-    readonly refuseSpentBody: (attempt: object) => void,
-  ) {}
+  /** A retry was about to send a stream that an earlier attempt had read. */
+  spentBody = false;
+
+  refuseSpentBody(retry: { abort(aborted: { cause: 'cancelled'; reason: unknown }): void }): void {
+    this.spentBody = true;
+    const reason = new Error('This request was not sent: an earlier attempt has read its body');
+    retry.abort({ cause: 'cancelled', reason });
+  }
 
   releaseResponses(): void {
     for (const response of this.responses) response.release();

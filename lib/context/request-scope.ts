@@ -1,6 +1,7 @@
 import { DeadlineExceededError } from '../errors/errors.js';
 import { now } from '../time/clock.js';
-import type { Runtime } from '../engine/runtime.js';
+import type { Bounds, Incoming } from './bounds.js';
+import type { Runtime, Waiting } from './runtime.js';
 import { TimeLimit } from './time-limit.js';
 import { WorkScope } from './work-scope.js';
 
@@ -23,16 +24,18 @@ export interface RequestLimits {
  * must lose no work: a handler that has charged a card has to go on and store the order. So it
  * ends only calls, and once the request has begun a write it only stops their retries.
  */
-export class RequestScope extends WorkScope {
+export class RequestScope extends WorkScope implements Incoming {
   readonly keyKeptBy = 'none';
+  readonly flagsUntil = Infinity;
   effects = 0;
+  callerLimit: TimeLimit | undefined = undefined;
+  disconnected = false;
   private readonly afterReceiptMs: number;
   private readonly heldByCaller: boolean;
-  private callerLimit: TimeLimit | undefined = undefined;
-  private disconnected = false;
+  private ownWaits: Set<Waiting> | undefined = undefined;
 
-  constructor(runtime: Runtime, inheritance: RequestLimits) {
-    const { held, callerMs, afterReceiptMs = Infinity, serviceMs } = inheritance;
+  constructor(runtime: Runtime, limits: RequestLimits) {
+    const { held, callerMs, afterReceiptMs = Infinity, serviceMs } = limits;
     super(runtime, undefined, Math.min(callerMs, afterReceiptMs, serviceMs) < Infinity);
     this.heldByCaller = held;
     this.afterReceiptMs = afterReceiptMs;
@@ -40,16 +43,12 @@ export class RequestScope extends WorkScope {
     if (callerMs < Infinity) this.allow(callerMs);
   }
 
-  override get earliestLimit(): TimeLimit | undefined {
-    return this.effects === 0 && this.callerDeadline < this.cutsAt ? this.callerLimit : this.limit;
+  get waits(): Set<Waiting> {
+    return (this.ownWaits ??= new Set());
   }
 
   override get cutsAt(): number {
     return this.limit?.dueAt ?? Infinity;
-  }
-
-  override get callerDeadline(): number {
-    return this.callerLimit?.dueAt ?? Infinity;
   }
 
   override get signal(): AbortSignal {
@@ -64,14 +63,6 @@ export class RequestScope extends WorkScope {
     return this.heldByCaller;
   }
 
-  override get sendsFlag(): boolean {
-    return this.heldByCaller;
-  }
-
-  override get cancelled(): boolean {
-    return this.disconnected;
-  }
-
   /** Whether an error response must carry the flag. */
   get forbidsRetry(): boolean {
     const { lastResponse } = this;
@@ -83,19 +74,15 @@ export class RequestScope extends WorkScope {
     return this.aborted !== undefined || (!this.ended && now() >= this.deadline);
   }
 
-  override isBoundBy(limit: TimeLimit): boolean {
-    return !this.over && this.earliestLimit === limit;
-  }
-
   /** The last byte of the request has arrived. */
   received(): void {
     if (!this.ended) this.allow(this.afterReceiptMs);
   }
 
-  /** The client no longer wants an answer. */
+  /** The client no longer wants an answer: waits end, and running work may finish. */
   disconnect(): void {
     this.disconnected = true;
-    this.cancelDependents();
+    for (const wait of this.waits) wait.review();
   }
 
   expire(limit: TimeLimit): void {
@@ -103,8 +90,8 @@ export class RequestScope extends WorkScope {
     if (limit.origin === 'service') return this.abort({ cause: 'deadline', reason });
     // A timer may fire just before the clock agrees.
     limit.dueAt = Math.min(limit.dueAt, now());
-    if (this.effects > 0) return this.cancelDependents();
-    for (const dependent of this.dependents) dependent.outOfCallersTime();
+    if (this.effects > 0) return this.waits.forEach((wait) => wait.review());
+    for (const dependent of this.dependents ?? []) dependent.outOfCallersTime?.();
     this.controller?.abort(reason);
   }
 
@@ -113,9 +100,14 @@ export class RequestScope extends WorkScope {
     super.end();
   }
 
+  protected narrow(): Bounds {
+    const heldBy = this.heldByCaller ? this : undefined;
+    return { limit: this.limit, heldBy, flaggedBy: heldBy, request: this };
+  }
+
   private allow(callerMs: number): void {
     const dueAt = now() + callerMs;
-    if (dueAt >= this.callerDeadline) return;
+    if (this.callerLimit && this.callerLimit.dueAt <= dueAt) return;
     this.runtime.alarms.set((this.callerLimit ??= new TimeLimit(dueAt, 'caller', this)), dueAt);
   }
 }

@@ -1,68 +1,49 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import { shared } from '../settings/shared.js';
 import { now } from '../time/clock.js';
+import { stillApply, UNBOUNDED, type Bounds } from './bounds.js';
 import type { LastResponse } from './last-response.js';
 import type { Leftovers } from './leftovers.js';
-import type { Runtime } from '../engine/runtime.js';
-import { shared } from '../settings/shared.js';
+import type { Operation } from './operation.js';
+import type { Runtime } from './runtime.js';
 import type { TimeLimit } from './time-limit.js';
 
 // Requests and attempts nest, and form a tree of scopes. Deadlines, holds and aborts travel down it,
 // flags and writes up. Async context outlives the work that opened it (in timers, pools and
-// streams), so a scope that has ended binds nothing and is looked through.
+// streams), so a scope that is over imposes nothing and is looked through.
+//
+// A method that pages by calling itself makes the tree thousands deep, so nothing here recurses.
 
 export const storage = shared('storage', () => new AsyncLocalStorage<Scope | undefined>());
+
+/**
+ * A timer or a pool that an attempt has made keeps its context for good. So an abort, and the flag
+ * of a retry, lapse after this long, even if the attempt never ends.
+ */
+export const LAPSE_MS = 60_000;
 
 export interface Abort {
   readonly cause: 'deadline' | 'cancelled';
   readonly reason: unknown;
-  /** When the scope counts as ended, if nothing will end it. */
-  readonly lapsesAt?: number;
 }
 
 /** Work under way in a scope: a call, or an outgoing request. */
 export abstract class Dependent {
   host: Scope | undefined = undefined;
-  previous: Dependent | undefined = undefined;
-  next: Dependent | undefined = undefined;
 
   /** The scope was aborted, and has let go of this dependent. Must not throw. */
   abstract abort(aborted: Abort): void;
 
-  /** The client has gone: waits end, and running work may finish. */
-  cancel(): void {}
-
-  /** A remote caller's deadline has passed. That ends a call, and leaves any other work alone. */
-  outOfCallersTime(): void {}
+  /** A call's: a remote caller's deadline has passed, which leaves any other work alone. */
+  outOfCallersTime?(): void;
 }
 
-/** Whoever might run a scope's work again, and so must know what it has written. */
-export interface Operation {
-  /** Made on first use. */
-  idempotencyKey: string | undefined;
-  /** The repeats that keep the key: those of this owner, every repeat at any level, or none. */
-  readonly keyKeptBy: 'owner' | 'all' | 'none';
-  readonly idempotent: boolean;
-  /** It may repeat its work even though something beneath has raised the flag. */
-  readonly ignoresFlags?: boolean;
-  readonly finished: boolean;
-  unsafeWrites: number;
-  /** Whether a later attempt has begun, or has been queued. Absent if the work runs once. */
-  hasMovedPast?(attempt: number): boolean;
-  /** Kept by an incoming request: its writes that may have had an effect, harmless to repeat or not. */
-  effects?: number;
-  /** Kept by a call: what its attempts' requests have left for a retry to deal with. */
-  readonly leftovers?: Leftovers;
-}
-
-/** What a scope has learnt from beneath. */
-export type Findings = Pick<Scope, 'flagged' | 'retryAfterMs' | 'lastResponse'> & {
-  /** The outcome came straight after `lastResponse`. */
-  readonly justArrived: boolean;
-};
+/** The scopes that the abort under way has reached. It grows as they are told. */
+let aborting: Set<Scope> | undefined;
 
 export abstract class Scope {
   ended = false;
-  aborted: Abort | undefined = undefined;
+  aborted: (Abort & { readonly at: number }) | undefined = undefined;
   limit: TimeLimit | undefined = undefined;
   /** Something beneath has raised *retry-not-allowed*. */
   flagged = false;
@@ -74,16 +55,15 @@ export abstract class Scope {
    * error can hold a socket, which holds the scope that opened it, and so on without end.
    */
   lastError: WeakRef<object> | undefined = undefined;
-  /** The earliest limit above, kept so that deep nesting costs no more. Null until it is looked up. */
-  private inherited: TimeLimit | undefined | null = null;
-  private firstDependent: Dependent | undefined = undefined;
+  protected dependents: Set<Dependent> | undefined = undefined;
   protected controller: AbortController | undefined = undefined;
+  private knownBounds: Bounds | undefined = undefined;
 
   protected constructor(
-    /** The scope that this one was opened in, even if that has ended or this one is detached. */
+    /** The scope that this one was opened in, even if that is over or this one is detached. */
     public parent: Scope | undefined,
-    /** Whether this scope, or one that binds it, can be aborted. */
-    readonly abortable: boolean,
+    /** Whether this scope, or one above it, can be aborted. */
+    public abortable: boolean,
   ) {}
 
   abstract readonly runtime: Runtime;
@@ -91,27 +71,45 @@ export abstract class Scope {
   /** The attempt's number, counting from 1. */
   abstract readonly number: number;
 
+  /** Adds what this scope imposes to what those above do. */
+  protected abstract narrow(inherited: Bounds): Bounds;
+
   get over(): boolean {
-    return this.ended || (this.aborted?.lapsesAt !== undefined && this.aborted.lapsesAt <= now());
+    return this.ended || (this.aborted !== undefined && now() - this.aborted.at >= LAPSE_MS);
   }
 
   get detached(): boolean {
     return false;
   }
 
-  /** The scope that binds this one. */
+  /** Whether writes stay refused here when an abort has lapsed. */
+  get forbidsLateWrites(): boolean {
+    return false;
+  }
+
+  /** The nearest scope that this one inherits from. */
   get above(): Scope | undefined {
     return this.detached ? undefined : activeScope(this.parent);
   }
 
-  /** The earliest time limit, of this scope and those above. */
+  get bounds(): Bounds {
+    if (this.knownBounds !== undefined && stillApply(this.knownBounds)) return this.knownBounds;
+    const outdated: Scope[] = [this];
+    let { above } = this;
+    for (; above && !(above.knownBounds && stillApply(above.knownBounds)); above = above.above) {
+      outdated.push(above);
+    }
+    return outdated.reduceRight(
+      (inherited, scope) => (scope.knownBounds = scope.narrow(inherited)),
+      above?.knownBounds ?? UNBOUNDED,
+    );
+  }
+
+  /** The first limit that will end a call here. A remote caller's does not, after a write. */
   get earliestLimit(): TimeLimit | undefined {
-    if (this.inherited === null || this.inherited?.binds === false)
-      this.inherited = this.above?.earliestLimit;
-    const { inherited } = this;
-    return this.limit && !(inherited && inherited.dueAt < this.limit.dueAt)
-      ? this.limit
-      : inherited;
+    const { limit, request } = this.bounds;
+    const callerLimit = request?.effects === 0 ? request.callerLimit : undefined;
+    return callerLimit && !(limit && limit.dueAt <= callerLimit.dueAt) ? callerLimit : limit;
   }
 
   /** On the clock of `now()`; `Infinity` if there is none. */
@@ -124,38 +122,20 @@ export abstract class Scope {
     return this.deadline;
   }
 
-  /** A remote caller's deadline, which stops retries even when it no longer cuts anything short. */
-  get callerDeadline(): number {
-    return this.above?.callerDeadline ?? Infinity;
-  }
-
-  isBoundBy(limit: TimeLimit): boolean {
-    return !this.over && this.limit === limit;
-  }
-
   /** This scope's own work gets one attempt. */
   get heldFromAbove(): boolean {
-    return this.above?.held ?? false;
-  }
-
-  /** Calls in this scope get one attempt. */
-  get held(): boolean {
-    return this.heldFromAbove;
+    return this.above?.bounds.heldBy !== undefined;
   }
 
   /** Requests sent from this scope carry the flag. */
   get sendsFlag(): boolean {
-    return this.above?.sendsFlag ?? false;
-  }
-
-  /** The client has gone. */
-  get cancelled(): boolean {
-    return this.above?.cancelled ?? false;
+    const { flaggedBy } = this.bounds;
+    return flaggedBy !== undefined && now() < flaggedBy.flagsUntil;
   }
 
   /** Work is under way that an abort would cut short. */
   get busy(): boolean {
-    return this.firstDependent !== undefined;
+    return Boolean(this.dependents?.size);
   }
 
   get signal(): AbortSignal {
@@ -168,7 +148,47 @@ export abstract class Scope {
 
   moveUnder(parent: Scope | undefined): void {
     this.parent = parent;
-    this.inherited = null;
+    this.knownBounds = undefined;
+  }
+
+  attach(dependent: Dependent): void {
+    dependent.host = this;
+    (this.dependents ??= new Set()).add(dependent);
+  }
+
+  detach(dependent: Dependent): void {
+    dependent.host = undefined;
+    this.dependents?.delete(dependent);
+  }
+
+  /** Aborts all that is under way here and beneath. Until `end()`, new calls and requests fail too. */
+  abort({ cause, reason }: Abort): void {
+    if (this.ended || this.aborted) return;
+    this.aborted = { cause, reason, at: now() };
+    this.clearLimit();
+    if (aborting) return void aborting.add(this);
+    try {
+      for (const scope of (aborting = new Set<Scope>([this]))) scope.stopWork(scope.aborted!);
+    } finally {
+      aborting = undefined;
+    }
+  }
+
+  /** Frees the work that is still under way, which passes to the scope above. */
+  end(): void {
+    this.ended = true;
+    this.clearLimit();
+    if (this.dependents !== undefined) {
+      for (const dependent of this.dependents) {
+        this.detach(dependent);
+        this.above?.attach(dependent);
+      }
+    }
+    // A call that starts its own successor would otherwise keep every forebear alive.
+    this.knownBounds = undefined;
+    while (this.parent?.ended && this.parent.operation.finished) {
+      this.parent = this.parent.detached ? undefined : this.parent.parent;
+    }
   }
 
   /** Takes in what a response to a request from this scope says. */
@@ -177,83 +197,10 @@ export abstract class Scope {
     if (response.failed && response.signals.flagged) this.flagged = true;
   }
 
-  attach(dependent: Dependent): void {
-    dependent.host = this;
-    dependent.next = this.firstDependent;
-    if (this.firstDependent) this.firstDependent.previous = dependent;
-    this.firstDependent = dependent;
-  }
-
-  detach(dependent: Dependent): void {
-    const { previous, next } = dependent;
-    if (previous) previous.next = next;
-    else this.firstDependent = next;
-    if (next) next.previous = previous;
-    dependent.host = dependent.previous = dependent.next = undefined;
-  }
-
-  /** Aborts all that is under way here. Until `end()`, new calls and requests fail too. */
-  abort(aborted: Abort): void {
-    if (this.ended || this.aborted) return;
-    this.aborted = aborted;
-    this.clearLimit();
-    for (let dependent; (dependent = this.firstDependent);) {
-      this.detach(dependent);
-      dependent.abort(aborted);
-    }
-    this.controller?.abort(aborted.reason);
-  }
-
-  cancelDependents(): void {
-    for (const dependent of this.dependents) dependent.cancel();
-  }
-
-  protected get dependents(): Dependent[] {
-    const dependents: Dependent[] = [];
-    for (let each = this.firstDependent; each; each = each.next) dependents.push(each);
-    return dependents;
-  }
-
-  /** Frees the work that is still under way, which passes to the scope above. */
-  end(): void {
-    this.ended = true;
-    if (this.limit !== undefined) this.clearLimit();
-    if (this.firstDependent !== undefined) this.freeDependents();
-    if (this.parent !== undefined) this.forgetFinishedParents();
-  }
-
-  private freeDependents(): void {
-    for (let dependent; (dependent = this.firstDependent);) {
-      this.detach(dependent);
-      this.above?.attach(dependent);
-    }
-  }
-
-  /** A call that starts its own successor would otherwise keep every forebear alive. */
-  private forgetFinishedParents(): void {
-    while (this.parent?.over && this.parent.operation.finished) {
-      this.parent = this.parent.detached ? undefined : this.parent.parent;
-    }
-  }
-
-  /** Undefined if there are none. */
-  get findings(): Findings | undefined {
-    const { flagged, retryAfterMs, lastResponse } = this;
-    return flagged || lastResponse !== undefined
-      ? { flagged, retryAfterMs, lastResponse, justArrived: lastResponse?.justArrived ?? false }
-      : undefined;
-  }
-
   /** Hands on what was learnt here, to the scope in which this one's outcome arrives. */
   passUp(): void {
-    const { findings } = this;
-    if (findings !== undefined) this.above?.takeIn(findings);
-  }
-
-  takeIn({ flagged, retryAfterMs, lastResponse, justArrived }: Findings): void {
-    if (justArrived) lastResponse!.renew();
-    if (lastResponse) this.lastResponse = lastResponse.after(this.lastResponse);
-    if (flagged) this.raiseFlag(retryAfterMs);
+    if (this.lastResponse !== undefined) this.above?.observe(this.lastResponse);
+    if (this.flagged) this.above?.raiseFlag(this.retryAfterMs);
   }
 
   noteError(error: unknown): void {
@@ -265,23 +212,31 @@ export abstract class Scope {
     this.retryAfterMs = retryAfterMs;
   }
 
+  protected stopWork(aborted: Abort): void {
+    for (const dependent of this.dependents ?? []) {
+      this.detach(dependent);
+      dependent.abort(aborted);
+    }
+    this.controller?.abort(aborted.reason);
+  }
+
   protected setLimit(limit: TimeLimit): void {
     this.limit = limit;
     this.runtime.alarms.set(limit, limit.dueAt);
   }
 
   protected clearLimit(): void {
-    if (this.limit) this.runtime.alarms.clear(this.limit);
+    if (this.limit !== undefined) this.runtime.alarms.clear(this.limit);
   }
 }
 
-/** The nearest scope, from this one up, that has not ended. */
+/** The nearest scope, from this one up, that is not over. */
 export function activeScope(scope: Scope | undefined): Scope | undefined {
   while (scope?.over) scope = scope.detached ? undefined : scope.parent;
   return scope;
 }
 
-/** The scope that binds the running code. */
+/** The active scope of the running code. */
 export function currentScope(): Scope | undefined {
   return activeScope(storage.getStore());
 }

@@ -1,5 +1,6 @@
-import type { Runtime } from '../engine/runtime.js';
-import { Scope, type Operation } from '../context/scope.js';
+import type { Runtime } from './runtime.js';
+import type { Operation } from './operation.js';
+import { Scope } from './scope.js';
 
 /** A scope that runs once, and so keeps its own operation. */
 export abstract class WorkScope extends Scope implements Operation {

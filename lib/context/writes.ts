@@ -1,6 +1,7 @@
 import type { ResponseSignals } from '../classify/response-signals.js';
 import type { Verdict } from '../classify/verdict.js';
-import type { Operation, Scope } from '../context/scope.js';
+import type { Operation } from './operation.js';
+import type { Scope } from './scope.js';
 import { shared } from '../settings/shared.js';
 
 /**

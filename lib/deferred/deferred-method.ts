@@ -1,6 +1,6 @@
 import { Backoff } from '../backoff/backoff.js';
 import { Plan } from '../engine/plan.js';
-import type { Runtime } from '../engine/runtime.js';
+import type { Runtime } from '../context/runtime.js';
 import type { Binding } from '../nest/binding.js';
 import { ownerOf, type Owner, type Site } from '../nest/decorated-method.js';
 import { checkFallback } from '../nest/retryable-method.js';

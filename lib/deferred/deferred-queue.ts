@@ -1,6 +1,6 @@
 import type { ModulesContainer } from '@nestjs/core';
 import type { Job } from 'bullmq';
-import type { Runtime } from '../engine/runtime.js';
+import type { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';

@@ -1,5 +1,6 @@
 import { duplicateOf } from '../context/late-writes.js';
-import { currentScope, storage, type Scope } from '../context/scope.js';
+import { refusalIn } from '../context/refusal.js';
+import { storage, type Scope } from '../context/scope.js';
 import { beginWrite } from '../context/writes.js';
 import type { DeferredQueueError } from './deferred-queue.error.js';
 import { jobIdFor } from './job-id.js';
@@ -9,11 +10,12 @@ import { toJobData } from './stored-job.js';
 /** Stores a call, as a write that no enclosing attempt may repeat. */
 export function enqueue(producer: Producer, name: string, args: unknown[]): Promise<void> {
   const data = toJobData(name, args);
-  const scope = currentScope();
+  const scope = storage.getStore();
+  const refusal = scope && refusalIn(scope, true);
   // A timed-out attempt that is still running would store the job beside its successor.
-  if (scope?.aborted && wasRepeated(scope)) throw scope.aborted.reason;
-  const write = beginWrite(storage.getStore());
-  const duplicate = duplicateOf(write, storage.getStore(), `job ${name}`);
+  if (refusal && wasRepeated(scope)) throw refusal.reason;
+  const write = beginWrite(scope);
+  const duplicate = duplicateOf(write, scope, `job ${name}`);
   if (duplicate) throw duplicate;
   const options = { jobId: jobIdFor(name, data), removeOnComplete: true };
   return producer
@@ -28,6 +30,6 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
 }
 
 function wasRepeated(scope: Scope | undefined): boolean {
-  if (!scope) return false;
-  return scope.operation.hasMovedPast?.(scope.number) || wasRepeated(scope.parent);
+  while (scope && !scope.operation.hasMovedPast?.(scope.number)) scope = scope.parent;
+  return scope !== undefined;
 }

@@ -1,5 +1,6 @@
 import { createHash, randomUUID } from 'node:crypto';
-import { storage, type Operation } from '../context/scope.js';
+import type { Operation } from '../context/operation.js';
+import { storage } from '../context/scope.js';
 import type { JobData } from './stored-job.js';
 
 /** How often each running job has made each call. */
@@ -21,8 +22,8 @@ export function jobIdFor(name: string, { args }: JobData): string {
 
 function runningJob(): Operation | undefined {
   for (let scope = storage.getStore(); scope; scope = scope.parent) {
-    const operation: Operation & { durable?: boolean } = scope.operation;
-    if (operation.durable && !operation.finished) return operation;
+    const operation: Operation & { scheduler?: object } = scope.operation;
+    if (operation.scheduler && !operation.finished) return operation;
   }
   return undefined;
 }

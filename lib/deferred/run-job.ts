@@ -1,8 +1,8 @@
 import type { Job } from 'bullmq';
 import type { Method } from '../engine/call.js';
 import type { Plan } from '../engine/plan.js';
-import { runQueuedAttempt, type QueuedOutcome } from '../engine/queued-call.js';
 import type { QueueLog } from './queue-log.js';
+import { runTurn, type TurnResult } from './run-turn.js';
 import {
   argumentsOf,
   currentProgress,
@@ -52,15 +52,15 @@ export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): A
     });
   }
 
-  const attempt = runQueuedAttempt(handler.plan, handler.instance, handler.method, args, {
+  const { result, takeAway } = runTurn(handler, args, {
     attempts,
     waitMs,
     idempotencyKey: job.id!,
     elapsedMs: Math.max(0, Date.now() - since),
   });
   return {
-    move: attempt.outcome.then((outcome) => moveAfter(outcome, attempts, since)),
-    takeAway: () => attempt.takeAway(),
+    move: result.then((outcome) => moveAfter(outcome, attempts, since)),
+    takeAway,
   };
 }
 
@@ -68,7 +68,7 @@ function noAttempt(move: Move): Attempt {
   return { move: Promise.resolve(move) };
 }
 
-function moveAfter(outcome: QueuedOutcome, attemptsBefore: number, since: number): Move {
+function moveAfter(outcome: TurnResult, attemptsBefore: number, since: number): Move {
   if (outcome.type === 'done') return { to: 'done' };
   const progress = { attempts: outcome.attempts, since, error: toStoredError(outcome.error) };
   if (outcome.type === 'stop') {

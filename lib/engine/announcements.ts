@@ -1,35 +1,31 @@
 import { summarize } from '../classify/summary.js';
 import type { StopReason } from '../metrics/stop-reason.js';
-import { ruleBehind, type CallState } from './decision.js';
+import type { Call } from './call.js';
+import { overlongRetryAfter, ruleBehind } from './decision.js';
 import type { Failure } from './failure.js';
 
-export function announceRetry(
-  { plan, attempts }: CallState,
-  failure: Failure,
-  waitMs: number,
-  overlongRetryAfterMs: number | undefined,
-): void {
-  const error = summarize(failure.value, failure.verdict);
-  plan.runtime.events.emit({
+export function announceRetry(call: Call, waitMs: number): void {
+  const failure = call.failure!;
+  call.plan.runtime.events.emit({
     type: 'retry',
-    method: plan.name,
-    attempt: attempts,
+    method: call.plan.name,
+    attempt: call.attempts,
     waitMs,
-    error,
-    overlongRetryAfterMs,
+    error: summarize(failure.value, failure.verdict),
+    overlongRetryAfterMs: overlongRetryAfter(call, failure),
   });
 }
 
-export function announceHedge({ plan, attempts }: CallState): void {
+export function announceHedge({ plan, attempts }: Call): void {
   plan.runtime.events.emit({ type: 'hedge', method: plan.name, attempt: attempts + 1 });
 }
 
-export function announceRecovery({ plan, attempts }: CallState): void {
+export function announceRecovery({ plan, attempts }: Call): void {
   plan.runtime.events.emit({ type: 'recovered', method: plan.name, attempts });
 }
 
 export function announceStop(
-  call: CallState,
+  call: Call,
   failure: Failure,
   reason: StopReason,
   fallback: boolean,
@@ -47,12 +43,10 @@ export function announceStop(
 
 /** Calls the policy's `onRetry`, whose failure changes nothing. */
 export async function tellOnRetry(
-  { plan, attempts }: CallState,
-  self: unknown,
-  failure: Failure,
+  { plan, self, attempts, failure }: Call,
   waitMs: number,
 ): Promise<void> {
-  const { value, returned } = failure;
+  const { value, returned } = failure!;
   const { onRetry } = plan.policy;
   const outcome = returned ? { error: undefined, result: value } : { error: value };
   try {

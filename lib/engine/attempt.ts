@@ -1,45 +1,42 @@
+import type { Bounds } from '../context/bounds.js';
+import type { Operation } from '../context/operation.js';
+import type { Runtime } from '../context/runtime.js';
+import { LAPSE_MS, Scope, type Abort } from '../context/scope.js';
+import { TimeLimit } from '../context/time-limit.js';
+import { AttemptTimeoutError, DeadlineExceededError } from '../errors/errors.js';
+import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency, Outcome } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Plan } from './plan.js';
-import type { Runtime } from './runtime.js';
-import { Scope, type Operation } from '../context/scope.js';
-import { TimeLimit } from '../context/time-limit.js';
-import { beginWrite, type Write } from '../context/writes.js';
-
-/** Not for ever, since a pool or timer that was made inside keeps the attempt's context. */
-const UNOBSERVED_ABORT_MS = 60_000;
 
 /** What an attempt knows of its call. */
-export interface AttemptOwner extends Operation {
+interface AttemptOwner extends Operation {
   readonly plan: Plan;
   readonly parent: Scope | undefined;
   readonly abortable: boolean;
-  attemptExpired(attempt: Attempt, limit: TimeLimit): void;
-}
-
-export interface Stoppable {
-  stop(): void;
+  abort(aborted: Abort): void;
 }
 
 /** One run of the method, or of its fallback. */
 export class Attempt extends Scope {
-  /** Read only if something depends on it. */
-  startedAt: number | undefined = undefined;
+  /** Read only if a gate, a time limit or the flag depends on it. */
+  startedAt = 0;
   /** The limit from above when it started. A write of its own may lift that. */
   startedUnder: TimeLimit | undefined = undefined;
-  /** An earlier attempt of the same call that is still running. */
-  rival: Attempt | undefined = undefined;
-  /** The attempt itself, when the method is declared not to be idempotent. */
-  write: Write | undefined = undefined;
-  /** The method's work, if it can be stopped as an Observable can. */
-  work: Stoppable | undefined = undefined;
+  /** Until the attempt is reported to it. */
+  dependency: Dependency | undefined = undefined;
+  /** Until the method has settled: one that timed out and runs on still takes up its bulkhead slot. */
   admission: Admission | undefined = undefined;
-  private dependency: Dependency | undefined = undefined;
+  /** Stops what the method returned, and wakes the loop. */
+  onAbort: (() => void) | undefined = undefined;
+  /** It was aborted, and nothing will tell when its work has stopped. */
+  private untracked = false;
 
   constructor(
     readonly operation: AttemptOwner,
     readonly number: number,
-    readonly isFallback: boolean,
+    /** For a fallback: why the call stopped. */
+    readonly fallbackFor?: StopReason,
   ) {
     super(operation.parent, operation.abortable);
   }
@@ -52,62 +49,88 @@ export class Attempt extends Scope {
     return this.operation.plan.policy.detached;
   }
 
-  override get held(): boolean {
-    return this.retriesOnlyHere || super.held;
+  override get forbidsLateWrites(): boolean {
+    return !this.untracked;
   }
 
-  override get sendsFlag(): boolean {
-    const repeats = this.number > 1 && !this.isFallback;
-    const holdsBack = repeats && this.operation.plan.policy.retryAt !== 'everyLevel';
-    return holdsBack || this.retriesOnlyHere || super.sendsFlag;
-  }
-
-  private get retriesOnlyHere(): boolean {
-    return this.operation.plan.policy.retryAt === 'here' && !this.isFallback;
-  }
-
-  open(dependency: Dependency, admission: Admission | undefined): void {
-    this.dependency = dependency;
-    this.admission = admission;
-    if (this.operation.plan.policy.idempotent === false) this.write ??= beginWrite(this);
+  /** Until when its requests carry the flag. An endless consumer may stay on its retry for months. */
+  get flagsUntil(): number {
+    const { retryAt } = this.operation.plan.policy;
+    if (this.fallbackFor || retryAt === 'everyLevel') return 0;
+    if (retryAt === 'here') return Infinity;
+    return this.number > 1 ? this.startedAt + LAPSE_MS : 0;
   }
 
   /** Starts the clock, and the earlier of the attempt's limit and the call's. */
-  time(startedAt: number, callDeadline: number): void {
-    this.startedAt = startedAt;
+  startClock(callDeadline: number): void {
+    this.startedAt = now();
     this.startedUnder = this.above?.earliestLimit;
-    const dueAt = startedAt + this.operation.plan.policy.attemptTimeout;
+    const dueAt = this.startedAt + this.operation.plan.policy.attemptTimeout;
     if (dueAt < callDeadline) this.setLimit(new TimeLimit(dueAt, 'attempt', this));
     else if (callDeadline < Infinity) this.setLimit(new TimeLimit(callDeadline, 'call', this));
   }
 
-  expire(limit: TimeLimit): void {
-    this.operation.attemptExpired(this, limit);
+  expire({ origin }: TimeLimit): void {
+    const { operation } = this;
+    if (origin === 'call')
+      return operation.abort({ cause: 'deadline', reason: new DeadlineExceededError() });
+    const reason = new AttemptTimeoutError(operation.plan.policy.attemptTimeout);
+    this.abort({ cause: 'deadline', reason });
   }
 
-  /** Tells the dependency's breaker and budget how the attempt went. */
-  conclude(outcome: Outcome): void {
-    this.admission?.report(outcome, this.startedAt!);
-    this.dependency?.budget?.record(outcome, this.number > 1);
-    if (!this.ended) this.work?.stop();
-    else if (this.admission !== undefined) this.release();
+  /** Tells the dependency's gates and budget how the attempt went. Only the first report counts. */
+  report(outcome: Outcome): void {
+    const { dependency } = this;
+    this.dependency = undefined;
+    this.admission?.report(outcome, this.startedAt);
+    dependency?.budget?.record(outcome, this.number > 1);
+    this.releaseIfDone();
+  }
+
+  /** The method has settled. */
+  override end(): void {
+    super.end();
+    this.onAbort = undefined;
+    this.releaseIfDone();
   }
 
   /**
-   * For an aborted Observable. Unsubscribing does not stop an async function inside it, and nothing
-   * tells when that has settled. So after a timeout it stays aborted, lest it write beside a retry.
+   * For an aborted Observable. Unsubscribing does not stop an async function inside it, so after a
+   * timeout the attempt stays aborted until that lapses, lest it write beside its retry.
    */
-  endUnobserved(): void {
-    this.release();
-    if (this.aborted?.cause !== 'deadline') this.end();
-    else this.aborted = { ...this.aborted, lapsesAt: now() + UNOBSERVED_ABORT_MS };
+  endUntracked(): void {
+    this.untracked = true;
+    if (this.aborted?.cause === 'deadline') this.releaseIfDone();
+    else this.end();
   }
 
-  /** Gives back the attempt's bulkhead slot, and stops its clock. */
-  release(): void {
-    const { admission } = this;
-    this.admission = undefined;
+  /** Takes back its start, so that it can be admitted and started again later. */
+  undo(): void {
+    this.admission?.undo();
     this.clearLimit();
-    admission?.release();
+    this.admission = this.dependency = this.limit = undefined;
+  }
+
+  protected narrow(inherited: Bounds): Bounds {
+    const { limit, flagsUntil } = this;
+    let bounds = inherited;
+    if (limit && limit.dueAt <= (bounds.limit?.dueAt ?? Infinity)) bounds = { ...bounds, limit };
+    if (flagsUntil > (bounds.flaggedBy?.flagsUntil ?? 0)) bounds = { ...bounds, flaggedBy: this };
+    const holds = this.operation.plan.policy.retryAt === 'here' && !this.fallbackFor;
+    return holds && !bounds.heldBy ? { ...bounds, heldBy: this } : bounds;
+  }
+
+  protected override stopWork(aborted: Abort): void {
+    super.stopWork(aborted);
+    // At once, so that the next call can have the probe or the slot.
+    if (aborted.cause === 'cancelled') this.report('ignored');
+    this.onAbort?.();
+  }
+
+  private releaseIfDone(): void {
+    const { admission } = this;
+    if (admission === undefined || this.dependency || !(this.ended || this.untracked)) return;
+    this.admission = undefined;
+    admission.release();
   }
 }

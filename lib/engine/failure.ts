@@ -1,29 +1,28 @@
-import { types } from 'node:util';
+import { errorsWithin } from '../classify/causes.js';
 import { classify, type Verdict } from '../classify/classify.js';
-import { field, isObject } from '../classify/field.js';
 import type { Matcher } from '../classify/matcher.js';
-import { AttemptTimeoutError } from '../errors/errors.js';
+import { AttemptTimeoutError, RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Policy, Rule } from '../policy/policy.js';
+import { shared } from '../settings/shared.js';
 import { refusePromise } from '../settings/user-function.js';
 import type { Attempt } from './attempt.js';
 import type { Plan } from './plan.js';
-import type { Findings, Scope } from '../context/scope.js';
+import { isResponse } from './responses.js';
+import type { Scope } from '../context/scope.js';
 
 /** The rule of an error that is retried as the policy says. */
 const BY_POLICY: Rule = { when: [] };
 
+/** Refusals that have raised the flag. A caller who shares the refused call's promise has no other word of it. */
+const flaggedRefusals = shared('flagged-refusals', () => new WeakSet<object>());
+
 /** A way in which a call has not succeeded. */
 export class Failure {
-  /** The wait that followed it. */
-  waitMs: number | undefined = undefined;
-  /** Set if the call ended on it. */
-  stoppedFor: StopReason | undefined = undefined;
-  /** A caller's cancellation or short deadline caused it, so it says nothing about the dependency. */
-  excused = false;
-  /** Whether the method ran. The attempt itself is let go, as a call may wait for long. */
-  readonly ran: boolean;
-  readonly findings: Findings | undefined;
+  /** Why the call must stop, if that is the engine's doing: a deadline, a cancellation, a refusal. */
+  forced: StopReason | undefined = undefined;
+  /** The caller's cancellation or short deadline caused it, so it says nothing of the dependency. */
+  causedByCaller = false;
 
   constructor(
     /** What was thrown, or the result that is to be retried. */
@@ -32,32 +31,45 @@ export class Failure {
     readonly verdict: Verdict,
     /** How it is retried. Undefined if it is not retryable. */
     readonly rule: Rule | undefined,
-    attempt: Attempt | undefined,
-    /** Set if the engine itself failed the call: a deadline, a cancellation or a refusal. */
-    readonly imposed?: StopReason,
-  ) {
-    this.ran = attempt !== undefined;
-    this.findings = attempt?.findings;
+    /** Undefined if the method did not run. */
+    readonly attempt: Attempt | undefined,
+  ) {}
+
+  /** A gate turned this very call away, and not one nested in it. */
+  get refused(): boolean {
+    return this.value instanceof RefusalError && this.forced === this.value.reason;
+  }
+
+  get flagged(): boolean {
+    return this.verdict.flagged || this.attempt?.flagged === true;
   }
 }
 
-export function imposedFailure(reason: StopReason, error: unknown, attempt?: Attempt): Failure {
+export function forcedFailure(reason: StopReason, error: unknown, attempt?: Attempt): Failure {
   const rule = reason === 'notRetryable' ? undefined : BY_POLICY;
-  return new Failure(error, false, classify(error), rule, attempt, reason);
+  const failure = new Failure(error, false, classify(error), rule, attempt);
+  failure.forced = reason;
+  return failure;
+}
+
+export function noteFlagOn(error: unknown): void {
+  if (error instanceof RefusalError) flaggedRefusals.add(error);
 }
 
 /** Judges an error together with the failed response that caused it, if its scope saw one. */
 export function classifyIn({ lastResponse }: Scope, error: unknown): Verdict {
   if (!lastResponse?.failed) return classify(error);
-  const { signals, justArrived, keyInUse } = lastResponse;
+  const { signals, keyInUse } = lastResponse;
   // An error that has the response's status is no guess, however late it is thrown.
-  const own = justArrived ? undefined : classify(error);
+  const own = lastResponse.explains(error) ? undefined : classify(error);
   if (own && (own.status === undefined || own.status !== signals.status)) return own;
   const verdict = classify(error, signals);
   return keyInUse && verdict.status === 409 ? { ...verdict, kind: 'transient' } : verdict;
 }
 
 export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failure {
+  const refusal = errorsWithin(error).find((each) => flaggedRefusals.has(each as object));
+  if (refusal) attempt.raiseFlag((refusal as RefusalError).retryAfterMs);
   const verdict = classifyIn(attempt, error);
   return failureOf(error, false, verdict, ruleFor(plan, error, verdict), attempt);
 }
@@ -119,31 +131,6 @@ function firstRule(policy: Policy, error: unknown, verdict: Verdict): Rule | und
   return rule ?? (error instanceof AttemptTimeoutError ? BY_POLICY : undefined);
 }
 
-/** By its tag, which also holds for undici's own class and does not load fetch. */
-function isResponse(value: unknown): value is Response {
-  return (
-    typeof value === 'object' &&
-    value !== null &&
-    (value as { [Symbol.toStringTag]?: unknown })[Symbol.toStringTag] === 'Response'
-  );
-}
-
 function isFailedResponse(value: unknown): boolean {
   return isResponse(value) && value.status >= 400;
-}
-
-/** Frees the connection of a result that nobody will read. */
-export function discard(result: unknown): void {
-  try {
-    if (isResponse(result)) result.body?.cancel().catch(() => {});
-  } catch {
-    // It only looked like a Response.
-  }
-}
-
-/** Whether a caller who catches `error` can reach no response through it, as through a client's error. */
-export function holdsNothing(error: unknown): boolean {
-  if (!isObject(error)) return true;
-  const isPlain = types.isNativeError(error) && error.constructor.name === 'Error';
-  return isPlain && !Object.getOwnPropertyNames(error).some((key) => isObject(field(error, key)));
 }

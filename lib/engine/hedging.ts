@@ -1,41 +1,96 @@
-import type { Admission, Dependency } from '../protection/dependency.js';
+import { AsyncResource } from 'node:async_hooks';
+import { hasStream } from '../arguments/streams.js';
+import type { Abort } from '../context/scope.js';
+import { CallCancelledError } from '../errors/errors.js';
+import { NOT_SET, type Alarm } from '../time/alarms.js';
+import { chooseDependency, startAttempt } from './admission.js';
+import { announceHedge } from './announcements.js';
 import type { Attempt } from './attempt.js';
-import { isFlagged, obstacleTo, type CallState } from './decision.js';
-import type { Failure } from './failure.js';
-import { hasStream } from './streams.js';
+import type { Call } from './call.js';
+import { obstacleToRetry } from './decision.js';
+import { Failure } from './failure.js';
+import { discard } from './responses.js';
+import { runAttempt, type OnFailure } from './run-attempt.js';
 
-// A hedged call runs several attempts at once. Each links to the one before it as its `rival`.
+/** As `runAttempt`, but starts further attempts beside a slow one. The first success wins. */
+export async function hedge(call: Call, first: Attempt, onFailure: OnFailure): Promise<unknown> {
+  const outcome = await new Promise((resolve) => new Hedges(call, resolve).run(first));
+  return outcome instanceof Failure ? onFailure(call, outcome) : outcome;
+}
 
-export function mayHedge(call: CallState, latest: Attempt): boolean {
-  for (let each: Attempt | undefined = latest; each; each = each.rival) {
-    if (each.flagged) return false;
+class Hedges implements Alarm {
+  dueAt = 0;
+  slot = NOT_SET;
+  private readonly running = new Set<Attempt>();
+  /** The timer rings in nobody's async context, and a hedge must run in its caller's. */
+  private readonly context = new AsyncResource('RetryableHedges');
+
+  constructor(
+    private readonly call: Call,
+    private readonly resolve: (outcome: unknown) => void,
+  ) {}
+
+  get flagged(): boolean {
+    return [...this.running].some(({ flagged }) => flagged);
   }
-  return !obstacleTo(call) && !hasStream(call.args);
-}
 
-/** Pays for and admits a hedge. False if either would mean waiting, which defeats its purpose. */
-export function admitHedge(dependency: Dependency): Admission | undefined | false {
-  if (dependency.budget?.tryPay() === false) return false;
-  const admission = dependency.admit();
-  const refused = admission !== undefined && 'reason' in admission;
-  if (!refused && !admission?.queued) return admission;
-  if (!refused) admission?.release();
-  dependency.budget?.refund();
-  return false;
-}
+  run(attempt: Attempt): void {
+    const { call } = this;
+    const { hedge, maxAttempts } = call.plan.policy;
+    call.activity = this;
+    this.running.add(attempt);
+    if (hedge && call.attempts < maxAttempts) {
+      call.plan.runtime.alarms.set(this, attempt.startedAt + hedge.after);
+    }
+    void runAttempt(call, attempt, (_, failure) => failure).then((outcome) => {
+      this.running.delete(attempt);
+      if (outcome instanceof Failure) this.failed(outcome);
+      else this.resolve(outcome);
+    });
+  }
 
-/** A flag on one attempt forbids a repeat of the whole call, whichever attempt is the last to fail. */
-export function shareFlag(failure: Failure, latest: Attempt): void {
-  if (!failure.verdict.vetoed && !isFlagged(failure)) return;
-  for (let each: Attempt | undefined = latest; each; each = each.rival) each.flagged = true;
-}
+  ring(): void {
+    this.context.runInAsyncScope(() => {
+      const attempt = this.call.activity === this && this.admit();
+      if (attempt) this.run(attempt);
+    });
+  }
 
-/** Takes `attempt` out from among the rivals of `latest`. False if it is not there. */
-export function unlinkRival(latest: Attempt | undefined, attempt: Attempt): boolean {
-  let later = latest;
-  while (later && later.rival !== attempt) later = later.rival;
-  if (!later) return false;
-  later.rival = attempt.rival;
-  attempt.rival = undefined;
-  return true;
+  abort(aborted: Abort): void {
+    this.call.plan.runtime.alarms.clear(this);
+    const running = [...this.running].filter(({ ended }) => !ended);
+    // One deadline is one failure of the dependency, however many attempts it ends.
+    for (const attempt of running.slice(0, -1)) attempt.report('ignored');
+    for (const attempt of running) attempt.abort(aborted);
+  }
+
+  private failed(failure: Failure): void {
+    if (this.call.finished) return;
+    if (this.running.size === 0 || !failure.rule) {
+      this.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+      return this.resolve(failure);
+    }
+    // Another may yet succeed. A server that asks for a pause gets no more of them.
+    if (failure.verdict.retryAfterMs !== undefined) this.call.plan.runtime.alarms.clear(this);
+    // A flag on one attempt forbids a repeat of the call, whichever attempt is the last to fail.
+    if (failure.flagged || failure.verdict.vetoed) {
+      for (const attempt of this.running) attempt.flagged = true;
+    }
+    if (failure.returned && failure !== this.call.failure) discard(failure.value);
+  }
+
+  /** Pays for and admits a hedge, unless either would mean waiting, which defeats its purpose. */
+  private admit(): Attempt | undefined {
+    const { call } = this;
+    if (this.flagged || call.aborted || obstacleToRetry(call) || hasStream(call.args)) return;
+    if (!chooseDependency(call)) return;
+    const { budget } = call.dependency!;
+    if (budget?.tryPay() === false) return;
+    const admission = call.dependency!.admit(call);
+    if (admission && 'reason' in admission) return void budget?.refund();
+    if (!admission?.queued) announceHedge(call);
+    if (!admission?.queued && !call.aborted) return startAttempt(call, admission);
+    admission?.undo();
+    return void budget?.refund();
+  }
 }

@@ -8,7 +8,7 @@ import type { Dependency } from '../protection/dependency.js';
 import { readName } from '../settings/readers.js';
 import type { Setting } from '../settings/setting.js';
 import { refusePromise } from '../settings/user-function.js';
-import type { Runtime } from './runtime.js';
+import type { Runtime } from '../context/runtime.js';
 
 /** All that is the same for every call of one method in one app, worked out once. */
 export class Plan {

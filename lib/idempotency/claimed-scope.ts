@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import type { Method } from '../engine/call.js';
-import { RecordScope } from '../engine/record-scope.js';
-import type { Runtime } from '../engine/runtime.js';
+import { RecordScope } from './record-scope.js';
+import type { Runtime } from '../context/runtime.js';
 import { storage } from '../context/scope.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 

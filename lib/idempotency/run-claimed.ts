@@ -2,7 +2,7 @@ import type { HttpException } from '@nestjs/common';
 import { classify } from '../classify/classify.js';
 import { field } from '../classify/field.js';
 import { classifyIn } from '../engine/failure.js';
-import type { RecordScope } from '../engine/record-scope.js';
+import type { RecordScope } from './record-scope.js';
 import { storage } from '../context/scope.js';
 import { enterWriteShownBy } from '../context/writes.js';
 import type { Claim } from './claim.js';

@@ -1,4 +1,4 @@
-import type { Runtime } from '../engine/runtime.js';
+import type { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import { settingsOf } from '../wire/options.js';
 import { patchFetch } from './fetch/fetch.js';

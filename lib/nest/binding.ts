@@ -1,5 +1,5 @@
 import { Inject, Optional } from '@nestjs/common';
-import { Runtime } from '../engine/runtime.js';
+import { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import type { Plan } from '../engine/plan.js';
 import { PolicyBook } from '../policy/policy-book.js';

@@ -1,5 +1,5 @@
 import { Logger } from '@nestjs/common';
-import type { Runtime } from '../engine/runtime.js';
+import type { Runtime } from '../context/runtime.js';
 import { LineRation } from './log/line-ration.js';
 import { lineFor, type Topic } from './log/lines.js';
 import { LogWindow } from './log/log-window.js';

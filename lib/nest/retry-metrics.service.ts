@@ -1,6 +1,6 @@
 import { Inject, Injectable } from '@nestjs/common';
 import { Observable } from 'rxjs';
-import type { Runtime } from '../engine/runtime.js';
+import type { Runtime } from '../context/runtime.js';
 import type { MethodMetrics } from '../metrics/counters.js';
 import type { RetryEvent } from '../metrics/events.js';
 import type { DependencyState } from '../protection/dependency.js';

@@ -1,9 +1,12 @@
 import { Inject, Injectable } from '@nestjs/common';
 import type { Observable } from 'rxjs';
-import type { AttemptContext } from '../context/attempt-context.js';
-import type { Method } from '../engine/call.js';
-import { FunctionCall } from '../engine/function-call.js';
+import { watchSignal } from '../arguments/signals.js';
+import { AttemptContext } from '../context/attempt-context.js';
+import { storage } from '../context/scope.js';
+import { Call } from '../engine/call.js';
+import { run } from '../engine/retry.js';
 import { describePolicy, type MethodDescription } from '../policy/description.js';
+import { followPromise } from '../returns/promise.js';
 import type { Binding } from './binding.js';
 import { FunctionPlans, type ExecuteOptions } from './function-plans.js';
 import { APP_BINDING } from './tokens.js';
@@ -22,9 +25,11 @@ export class RetryService {
     options?: ExecuteOptions | string,
   ): Promise<T> {
     try {
-      const call = new FunctionCall(this.plans.for(options), work as Method);
+      const plan = this.plans.for(options);
       const signal = typeof options === 'object' ? options.signal : undefined;
-      return (signal ? call.executeUntil(signal) : call.execute()) as Promise<T>;
+      const method = (): unknown => work(new AttemptContext(storage.getStore()!));
+      const call = new Call(plan, undefined, method, [], followPromise, signal !== undefined);
+      return (signal ? runUntil(signal, call) : run(call)) as Promise<T>;
     } catch (error) {
       return Promise.reject(error);
     }
@@ -55,4 +60,12 @@ export class RetryService {
   enableRetries(): void {
     this.binding.runtime.switchRetries(true);
   }
+}
+
+function runUntil(signal: AbortSignal, call: Call): Promise<unknown> {
+  if (signal.aborted) return Promise.reject(signal.reason);
+  const unwatch = watchSignal(signal, () =>
+    call.abort({ cause: 'cancelled', reason: signal.reason }),
+  );
+  return run(call).finally(unwatch);
 }

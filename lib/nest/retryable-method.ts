@@ -1,10 +1,11 @@
-import { throwError } from 'rxjs';
-import { observe } from '../engine/observable-call.js';
+import { Call } from '../engine/call.js';
 import { Plan } from '../engine/plan.js';
-import { PromiseCall } from '../engine/promise-call.js';
-import { UndeclaredCall, type ResultKind } from '../engine/undeclared-call.js';
+import { run } from '../engine/retry.js';
 import type { Policy } from '../policy/policy.js';
 import { callReaders, readCallOptions } from '../policy/read-policy.js';
+import { followPromise } from '../returns/promise.js';
+import { PROMISE, RETURN_TYPES, type ResultType } from '../returns/return-types.js';
+import { callUndeclared } from '../returns/undeclared.js';
 import { Setting } from '../settings/setting.js';
 import { bindingOf, type Binding } from './binding.js';
 import { ownerOf, type Owner, type Site } from './decorated-method.js';
@@ -15,7 +16,9 @@ export const RETRYABLE = Symbol.for('nestjs-retryable.retryable');
 export class RetryableMethod {
   private readonly policyName: string | undefined;
   private readonly options: Partial<Policy>;
-  private kind: ResultKind | undefined;
+  private readonly returnType: ResultType | undefined;
+  /** What it has returned so far, if its declaration does not say. */
+  private readonly returned = new Set<ResultType>();
   private readonly plans = new WeakMap<Binding, WeakMap<Owner, Plan>>();
   /** Nearly every method has one plan, which this finds without a look-up. */
   private latest: { binding: Binding; type: unknown; plan: Plan } | undefined = undefined;
@@ -27,36 +30,28 @@ export class RetryableMethod {
     const { policy, ...own } = readCallOptions(options, new Setting(site.nameIn()), callReaders);
     this.policyName = policy;
     this.options = own;
-    this.kind = declaredKind(site);
+    this.returnType = declaredType(site);
   }
 
   call(self: object | undefined, args: unknown[]): unknown {
     const binding = bindingOf(self);
-    const { latest } = this;
+    const { latest, returnType } = this;
     if (latest?.binding !== binding || latest.type !== (self && ownerOf(self))) {
       return this.callAfterPlanning(binding, self, args);
     }
-    if (this.kind !== 'promise') return this.observe(latest.plan, self, args);
-    return new PromiseCall(latest.plan, self, this.site.method, args, false).execute();
+    const newCall = (): Call =>
+      new Call(latest.plan, self, this.site.method, args, followPromise, false);
+    if (returnType === PROMISE) return run(newCall());
+    return returnType?.wrap(() => [newCall(), run]) ?? callUndeclared(newCall, this.returned);
   }
 
   private callAfterPlanning(binding: Binding, self: object | undefined, args: unknown[]): unknown {
     try {
       this.latest = { binding, type: self && ownerOf(self), plan: this.planFor(binding, self) };
     } catch (error) {
-      return this.kind === 'observable' ? throwError(() => error) : Promise.reject(error);
+      return (this.returnType ?? PROMISE).failing(error);
     }
     return this.call(self, args);
-  }
-
-  /** For a method that returns an Observable, or may. */
-  private observe(plan: Plan, self: object | undefined, args: unknown[]): unknown {
-    const { method } = this.site;
-    if (this.kind === 'observable') return observe(plan, self, method, args);
-    const call = new UndeclaredCall(plan, self, method, args);
-    const result = call.execute();
-    this.kind = call.kind;
-    return result;
   }
 
   /** `instance` may be a prototype, for a class that has no instance yet. */
@@ -91,10 +86,10 @@ export function checkFallback({ policy, setting }: Plan, instance: object | unde
     .reject(fallback, 'There is no such method. Name one, or give a function.');
 }
 
-function declaredKind({ method, target, key }: Site): ResultKind | undefined {
-  if (Reflect.get(method, Symbol.toStringTag) === 'AsyncFunction') return 'promise';
-  const type = Reflect.getOwnMetadata('design:returntype', target, key) as Owner | undefined;
-  const members = type?.prototype ?? {};
-  if ('then' in members) return 'promise';
-  return 'subscribe' in members ? 'observable' : undefined;
+function declaredType({ method, target, key }: Site): ResultType | undefined {
+  const tag: unknown = Reflect.get(method, Symbol.toStringTag);
+  const declared = Reflect.getOwnMetadata('design:returntype', target, key) as Owner | undefined;
+  return RETURN_TYPES.find((type) =>
+    tag ? type.functionTag === tag : type.matches(declared?.prototype),
+  );
 }

@@ -2,7 +2,7 @@ import { Logger, type OnApplicationShutdown, type Provider } from '@nestjs/commo
 import { ModulesContainer } from '@nestjs/core';
 import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
 import { field } from '../classify/field.js';
-import type { Runtime } from '../engine/runtime.js';
+import type { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import { settingsOf } from '../wire/options.js';
 import { Patch } from '../instrument/patch.js';

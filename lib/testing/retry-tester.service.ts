@@ -6,7 +6,7 @@ import { readName } from '../settings/readers.js';
 import { Setting } from '../settings/setting.js';
 import { readFault, type Fault } from './fault.js';
 import { TESTING_SETTINGS, type TestingSettings } from './testing-options.js';
-import { WaitlessRehearsal } from './waitless-rehearsal.js';
+import { TestHooks } from './test-hooks.js';
 
 export const NAME_METHODS = Symbol('name methods');
 
@@ -16,7 +16,7 @@ export class RetryTester {
   constructor(
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(NAME_METHODS) private readonly nameMethods: () => void,
-    @Inject(WaitlessRehearsal) private readonly rehearsal: WaitlessRehearsal,
+    @Inject(TestHooks) private readonly hooks: TestHooks,
     @Inject(TESTING_SETTINGS) private readonly settings: TestingSettings,
   ) {}
 
@@ -24,7 +24,7 @@ export class RetryTester {
   fail(method: string, fault: Fault = {}): this {
     const name = this.known(method, 'fail');
     const planned = readFault(fault, new Setting(`RetryTester.fail('${name}')`));
-    if (planned.times > 0) this.rehearsal.scriptOf(name).faults.push(planned);
+    if (planned.times > 0) this.hooks.scriptOf(name).faults.push(planned);
     return this;
   }
 
@@ -35,12 +35,12 @@ export class RetryTester {
 
   /** The waits that were skipped, in milliseconds and in order. */
   waits(method: string): number[] {
-    return [...this.rehearsal.scriptOf(this.known(method, 'waits')).waits];
+    return [...this.hooks.scriptOf(this.known(method, 'waits')).waits];
   }
 
   /** Forgets faults, waits and the app's counts. */
   reset(): void {
-    this.rehearsal.reset();
+    this.hooks.reset();
     this.app.runtime.counters.reset();
   }
 

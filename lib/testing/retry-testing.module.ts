@@ -10,7 +10,7 @@ import {
   type RetryTestingOptions,
   type TestingSettings,
 } from './testing-options.js';
-import { WaitlessRehearsal } from './waitless-rehearsal.js';
+import { TestHooks } from './test-hooks.js';
 
 /**
  * Import it in `Test.createTestingModule`, and retries take no time. It uses the app's own
@@ -20,7 +20,7 @@ import { WaitlessRehearsal } from './waitless-rehearsal.js';
   imports: [RootMirrorModule],
   providers: [
     settingsFrom({}),
-    { provide: WaitlessRehearsal, inject: [APP_BINDING, TESTING_SETTINGS], useFactory: rehearse },
+    { provide: TestHooks, inject: [APP_BINDING, TESTING_SETTINGS], useFactory: installHooks },
     { provide: NAME_METHODS, inject: [FROM_ROOT], useFactory: methodNamer },
     RetryTester,
   ],
@@ -36,14 +36,11 @@ function settingsFrom(options: RetryTestingOptions): Provider {
   return { provide: TESTING_SETTINGS, useFactory: () => readTestingOptions(options) };
 }
 
-function rehearse(
-  { runtime }: Binding,
-  { retries, attemptLimit }: TestingSettings,
-): WaitlessRehearsal {
+function installHooks({ runtime }: Binding, { retries, attemptLimit }: TestingSettings): TestHooks {
   // An object that no app made uses the only running app, and tests seldom close theirs.
-  for (const earlier of runningApps) if (earlier.runtime.rehearsal) runningApps.delete(earlier);
+  for (const earlier of runningApps) if (earlier.runtime.hooks) runningApps.delete(earlier);
   runtime.switchRetries(retries);
-  return new WaitlessRehearsal(attemptLimit).takeOver(runtime);
+  return new TestHooks(attemptLimit).install(runtime);
 }
 
 async function methodNamer(fromRoot: FromRoot): Promise<() => void> {

@@ -1,4 +1,4 @@
-import type { Runtime } from '../engine/runtime.js';
+import type { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import { readOptions } from '../settings/read-options.js';
 import {

@@ -118,8 +118,9 @@ describe('the retry budget', () => {
     { calls: 500, blipMs: 300, roundTripMs: 50 },
     { calls: 4000, blipMs: 150, roundTripMs: 5 },
   ])('loses none of $calls calls to a $blipMs ms blip, $roundTripMs ms away', async (shape) => {
-    jest.spyOn(Math, 'random').mockReturnValue(0.25);
     const { retry, metrics } = await boot();
+    // Not before, since Nest makes its modules' ids from it.
+    jest.spyOn(Math, 'random').mockReturnValue(0.25);
     // One timer answers all who ask in the same millisecond, which keeps fake time quick.
     const answers: Promise<string>[] = [];
     const work = () => (answers[performance.now()] ??= blip(shape.blipMs, shape.roundTripMs)());

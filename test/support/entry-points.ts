@@ -47,6 +47,21 @@ export const entryPoints: EntryPoint[] = [
     },
   },
   {
+    entry: 'async iterable',
+    async start(options, root) {
+      @Injectable()
+      class Subject {
+        @Retryable(options)
+        async *run(work: Work) {
+          yield work();
+        }
+      }
+      const booted = await boot({ providers: [Subject] }, root);
+      const call = async (work: Work) => (await booted.app.get(Subject).run(work).next()).value;
+      return { ...booted, call };
+    },
+  },
+  {
     entry: 'execute',
     async start(options, root) {
       const booted = await boot({}, root);

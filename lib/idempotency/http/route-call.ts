@@ -1,7 +1,7 @@
 import { HttpException, StreamableFile, type CallHandler } from '@nestjs/common';
 import type { OutgoingHttpHeaders } from 'node:http';
 import { lastValueFrom } from 'rxjs';
-import type { Runtime } from '../../engine/runtime.js';
+import type { Runtime } from '../../context/runtime.js';
 import { Claim } from '../claim.js';
 import { ClaimedScope } from '../claimed-scope.js';
 import type { RecordKeeper, Use } from '../record-keeper.js';

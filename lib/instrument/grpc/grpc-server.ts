@@ -2,7 +2,7 @@ import { Readable } from 'node:stream';
 import { throwError } from 'rxjs';
 import { field, isObject } from '../../classify/field.js';
 import { FLAG_HEADER } from '../../classify/headers.js';
-import type { Runtime } from '../../engine/runtime.js';
+import type { Runtime } from '../../context/runtime.js';
 import { RefusalError, RetryError } from '../../errors/errors.js';
 import { GrpcCode, PUSHBACK_HEADER, type GrpcMetadata } from './grpc-protocol.js';
 import { inheritanceOf, scopeHandlers, type Server } from '../rpc/incoming.js';

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { FLAG_HEADER } from '../../classify/headers.js';
 import { RequestScope } from '../../context/request-scope.js';
-import type { Runtime } from '../../engine/runtime.js';
+import type { Runtime } from '../../context/runtime.js';
 import type { PropagationSettings } from '../../wire/options.js';
 import { NO_TERMS, readInheritance } from '../../wire/request-headers.js';
 import { accepts } from '../../wire/trust.js';

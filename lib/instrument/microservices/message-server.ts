@@ -1,6 +1,6 @@
 import { field, isObject, textField } from '../../classify/field.js';
 import type { RequestLimits } from '../../context/request-scope.js';
-import type { Runtime } from '../../engine/runtime.js';
+import type { Runtime } from '../../context/runtime.js';
 import { storage } from '../../context/scope.js';
 import { NO_TERMS } from '../../wire/request-headers.js';
 import { inheritanceOf, scopeHandlers, type Server } from '../rpc/incoming.js';

@@ -1,5 +1,5 @@
 import type { RequestLimits } from '../../context/request-scope.js';
-import type { Runtime } from '../../engine/runtime.js';
+import type { Runtime } from '../../context/runtime.js';
 import { settingsOf } from '../../wire/options.js';
 import { harmlessly } from '../patch.js';
 import { NO_TERMS, readInheritance } from '../../wire/request-headers.js';

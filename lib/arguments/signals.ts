@@ -1,5 +1,4 @@
 import { textField } from '../classify/field.js';
-import type { Abort } from '../context/scope.js';
 import { argumentsWhere } from './streams.js';
 
 type Listener = () => void;
@@ -33,7 +32,10 @@ export function signalsAmong(args: unknown[]): AbortSignal[] {
 }
 
 /** A signal that timed out speaks of a slow dependency, and any other of a caller who has left. */
-export function abortBy({ reason }: AbortSignal): Abort {
+export function abortBy({ reason }: AbortSignal): {
+  cause: 'deadline' | 'cancelled';
+  reason: unknown;
+} {
   const timedOut = /^(?:(?:Attempt)?Timeout|DeadlineExceeded)Error$/.test(
     textField(reason, 'name'),
   );

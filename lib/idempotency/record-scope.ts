@@ -1,4 +1,5 @@
-import type { Runtime } from './runtime.js';
+import type { Bounds } from '../context/bounds.js';
+import type { Runtime } from '../context/runtime.js';
 import { storage } from '../context/scope.js';
 import { WorkScope } from '../context/work-scope.js';
 
@@ -13,16 +14,8 @@ export class RecordScope extends WorkScope {
     this.idempotencyKey = idempotencyKey;
   }
 
-  override get earliestLimit(): undefined {
-    return undefined;
-  }
-
-  override get callerDeadline(): number {
-    return Infinity;
-  }
-
-  override get cancelled(): boolean {
-    return false;
+  protected narrow({ heldBy, flaggedBy }: Bounds): Bounds {
+    return { heldBy, flaggedBy };
   }
 
   override end(): void {

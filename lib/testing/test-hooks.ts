@@ -1,6 +1,6 @@
-import type { Pause } from '../engine/pause.js';
-import type { Rehearsal, Runtime } from '../engine/runtime.js';
-import type { Waiter } from '../engine/waiter.js';
+import type { CallHooks, HookedCall, Runtime } from '../context/runtime.js';
+import type { Call } from '../engine/call.js';
+import type { Wait } from '../engine/wait.js';
 import { now } from '../time/clock.js';
 import type { PlannedFault } from './fault.js';
 
@@ -11,7 +11,7 @@ interface Script {
 }
 
 /** Skips every wait for a retry, notes it, and throws the planned faults. */
-export class WaitlessRehearsal implements Rehearsal {
+export class TestHooks implements CallHooks {
   private readonly scripts = new Map<string, Script>();
   /** How often each call has failed or been refused. */
   private readonly tries = new WeakMap<object, number>();
@@ -27,37 +27,38 @@ export class WaitlessRehearsal implements Rehearsal {
     this.scripts.clear();
   }
 
-  beforeAttempt(method: string, attempt: number): void {
+  beforeAttempt({ plan, attempts }: HookedCall): void {
     // Only a deferred job gets this far: each of its attempts is a call of its own.
-    if (attempt > this.attemptLimit) throw this.tooManyTries(method);
-    const { faults } = this.scriptOf(method);
+    if (attempts > this.attemptLimit) throw this.tooManyTries(plan.name);
+    const { faults } = this.scriptOf(plan.name);
     const [fault] = faults;
     if (!fault) return;
     if (--fault.times === 0) faults.shift();
     throw fault.makeError();
   }
 
-  objection(method: string, call: object, lastError: unknown): Error | undefined {
+  beforeBackoff(call: HookedCall, waitMs: number, lastError: unknown): number {
     const tries = (this.tries.get(call) ?? 0) + 1;
     this.tries.set(call, tries);
-    return tries >= this.attemptLimit ? this.tooManyTries(method, lastError) : undefined;
-  }
-
-  wait(method: string, waitMs: number): number {
-    this.scriptOf(method).waits.push(waitMs);
+    if (tries >= this.attemptLimit && !(call as Call).scheduler) {
+      call.abort({ cause: 'cancelled', reason: this.tooManyTries(call.plan.name, lastError) });
+    } else {
+      this.scriptOf(call.plan.name).waits.push(waitMs);
+      // What is skipped still counts against `totalTimeout`.
+      call.startedAt -= waitMs;
+    }
     return 0;
   }
 
-  /** Nest builds providers side by side, so one may have begun a wait before the kit was there. */
-  takeOver(runtime: Runtime): this {
-    runtime.rehearsal = this;
-    for (const pause of runtime.alarms.list() as Pause[]) {
-      const call = pause.waiter as Waiter | undefined;
-      if (!call || pause.stopsWith || pause.dueAt === Infinity) continue;
-      // A hedge's delay is no wait for a retry.
-      if (call.plan.policy.hedge) continue;
-      this.wait(call.plan.name, Math.round(pause.dueAt - now()));
-      pause.ring();
+  install(runtime: Runtime): this {
+    runtime.hooks = this;
+    // No time passes to refill a budget.
+    runtime.budgetsEnabled = false;
+    // Nest builds providers side by side, so one may have begun a backoff before the kit was there.
+    for (const wait of runtime.waits as Set<Wait>) {
+      if (wait.whenDue || wait.dueAt === 0) continue;
+      this.scriptOf(wait.call.plan.name).waits.push(Math.round(wait.dueAt - now()));
+      wait.ring();
     }
     return this;
   }

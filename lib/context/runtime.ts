@@ -1,0 +1,56 @@
+import { CounterRegistry } from '../metrics/counter-registry.js';
+import { EventHub } from '../metrics/event-hub.js';
+import { Dependencies } from '../protection/dependencies.js';
+import { Alarms } from '../time/alarms.js';
+
+/** A call that is waiting. */
+export interface Waiting {
+  /** Something has changed that may end the wait, such as a shutdown. */
+  review(): void;
+}
+
+/** What a hook may know of a call, and do to it. */
+export interface HookedCall {
+  readonly plan: { readonly name: string };
+  readonly attempts: number;
+  /** On the clock of `now()`. `totalTimeout` runs from here. */
+  startedAt: number;
+  abort(aborted: { cause: 'cancelled'; reason: unknown }): void;
+}
+
+/** Where a simulation of time and faults plugs in. */
+export interface CallHooks {
+  /** What it throws is taken for the method's own error. */
+  beforeAttempt(call: HookedCall): void;
+  /** Gives the milliseconds to really wait. */
+  beforeBackoff(call: HookedCall, waitMs: number, lastError: unknown): number;
+}
+
+/** All that the calls of one app share. */
+export class Runtime {
+  readonly alarms = new Alarms();
+  readonly events = new EventHub();
+  readonly counters = new CounterRegistry();
+  readonly dependencies = new Dependencies(this.alarms, (change) => this.events.emit(change));
+  readonly waits = new Set<Waiting>();
+  hooks: CallHooks | undefined = undefined;
+  budgetsEnabled = true;
+  retriesEnabled = true;
+  closed = false;
+  private readonly closeListeners: (() => void)[] = [];
+
+  onClose(listener: () => void): void {
+    this.closeListeners.push(listener);
+  }
+
+  switchRetries(enabled: boolean): void {
+    this.retriesEnabled = enabled;
+    for (const wait of this.waits) wait.review();
+  }
+
+  close(): void {
+    this.closed = true;
+    for (const wait of this.waits) wait.review();
+    for (const listener of this.closeListeners) listener();
+  }
+}

@@ -1,0 +1,56 @@
+import type { StopReason } from '../metrics/stop-reason.js';
+import type { RetryBudget } from '../protection/dependency.js';
+import { now } from '../time/clock.js';
+import { chooseDependency } from './admission.js';
+import { sleep } from './back-off.js';
+import type { Call } from './call.js';
+import { longestWaitForBudget, obstacleToAttempt } from './decision.js';
+import { wait } from './wait.js';
+
+/** The least that an endless call waits before it asks again for a place in the budget's queue. */
+const FULL_QUEUE_WAIT_MS = 1000;
+
+/** Has the dependency's budget pay for a retry. Gives the reason if the call must stop instead. */
+export function pay(call: Call): StopReason | Promise<StopReason | undefined> | undefined {
+  const obstacle = obstacleToAttempt(call);
+  if (obstacle) return obstacle;
+  if (!chooseDependency(call)) return 'notRetryable';
+  // After a refusal, the first attempt is still to come.
+  const budget = call.attempts > 0 ? budgetOf(call) : undefined;
+  if (budget && !budget.tryPay()) return awaitBudget(call, budget);
+  call.paidBy = budget;
+  return undefined;
+}
+
+/** Gives back what was paid for a retry that never started. */
+export function refund(call: Call): void {
+  call.paidBy?.refund();
+  call.paidBy = undefined;
+}
+
+function budgetOf({ plan, dependency }: Call): RetryBudget | undefined {
+  return plan.runtime.budgetsEnabled ? dependency!.budget : undefined;
+}
+
+async function awaitBudget(call: Call, budget: RetryBudget): Promise<StopReason | undefined> {
+  const longestMs = longestWaitForBudget(call);
+  const whenDue = now() + longestMs <= call.ownDeadline ? 'budget' : 'deadline';
+  do {
+    let queued = false;
+    const interrupted = await wait(call, call.ownDeadline, whenDue, (done) => {
+      const paid = (): void => {
+        call.paidBy = budget;
+        done();
+      };
+      const leave = budget.wait(longestMs, paid, () => done('budget'));
+      queued = leave !== undefined;
+      return leave ?? done(obstacleToAttempt(call));
+    });
+    if (queued || interrupted) return interrupted;
+    if (longestMs < Infinity) return 'budget';
+    const stopped = await sleep(call, Math.max(call.lastWaitMs!, FULL_QUEUE_WAIT_MS));
+    if (stopped) return stopped;
+  } while (!budget.tryPay());
+  call.paidBy = budget;
+  return undefined;
+}

@@ -1,0 +1,110 @@
+import { storage } from '../context/scope.js';
+import { enterWriteShownBy } from '../context/writes.js';
+import { AttemptTimeoutError, CallCancelledError } from '../errors/errors.js';
+import { now } from '../time/clock.js';
+import { announceRecovery } from './announcements.js';
+import type { Attempt } from './attempt.js';
+import type { Call, Method } from './call.js';
+import { isCausedByCaller, outcomeOf } from './decision.js';
+import { assessError, assessResult, Failure, forcedFailure } from './failure.js';
+
+export type OnFailure = (call: Call, failure: Failure) => unknown;
+
+/** The first value of a stream that has ended without one. */
+export const NO_VALUE = Symbol('no value');
+
+/** Runs `method` in the attempt's scope. Gives its value, or what `onFailure` makes of its failure. */
+export function runAttempt(
+  call: Call,
+  attempt: Attempt,
+  onFailure: OnFailure,
+  method: Method = call.method,
+): Promise<unknown> {
+  let settled: Promise<unknown>;
+  try {
+    if (!attempt.fallbackFor) call.plan.runtime.hooks?.beforeAttempt(call);
+    const result: unknown = storage.run(attempt, Reflect.apply, method, call.self, call.args);
+    settled = settlementOf(call, attempt, result);
+  } catch (error) {
+    attempt.end();
+    settled = Promise.reject(error);
+  }
+  return settled.then(
+    (value) => {
+      // A stream has had its first value accepted as it came.
+      if (attempt.ended && !attempt.aborted) return value;
+      const failure = accept(call, attempt, value);
+      return failure ? onFailure(call, failure) : value;
+    },
+    (error: unknown) =>
+      onFailure(call, error instanceof Failure ? error : threw(call, attempt, error)),
+  );
+}
+
+/** Settles as the method's result does, or as soon as the attempt is aborted. */
+function settlementOf(call: Call, attempt: Attempt, result: unknown): Promise<unknown> {
+  const isNative = result instanceof Promise && result.constructor === Promise;
+  if (isNative && !attempt.abortable) return result;
+  return new Promise((resolve, reject) => {
+    const stopWork = call.follow(attempt, result, resolve, reject);
+    attempt.onAbort = () => {
+      reject(attempt.aborted!.reason);
+      stopWork();
+    };
+    if (attempt.aborted) attempt.onAbort();
+  });
+}
+
+/** Judges what an attempt has come to. If it gives no failure, the call has finished with `value`. */
+export function accept(call: Call, attempt: Attempt, value: unknown): Failure | undefined {
+  if (attempt.aborted) return threw(call, attempt, attempt.aborted.reason);
+  attempt.end();
+  const { counters } = call.plan;
+  if (attempt.fallbackFor) {
+    counters.countStop('fallbacks', attempt.fallbackFor);
+    return finish(call);
+  }
+  const failure = value === NO_VALUE ? undefined : assessResult(call.plan, value, attempt);
+  if (failure) return reportFailure(call, attempt, failure);
+  attempt.passUp();
+  counters.successes++;
+  const { activity } = call;
+  finish(call);
+  // Any hedges beside it have lost.
+  if (activity !== attempt)
+    activity?.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+  attempt.report('success');
+  if (attempt.number > 1) {
+    counters.successesAfterRetry++;
+    announceRecovery(call);
+  }
+  return undefined;
+}
+
+export function finish(call: Call): undefined {
+  call.plan.counters.durations.record(now() - call.startedAt);
+  call.finish();
+}
+
+function threw(call: Call, attempt: Attempt, error: unknown): Failure {
+  const { aborted } = attempt;
+  if (!aborted) attempt.end();
+  if (attempt.fallbackFor) return forcedFailure(attempt.fallbackFor, error, attempt);
+  if (aborted && call.left?.spentBody && call.failure && !call.aborted) {
+    attempt.report('ignored');
+    return Object.assign(call.failure, { forced: 'unsafeWrite' });
+  }
+  const timedOut = aborted?.cause === 'deadline' && aborted.reason instanceof AttemptTimeoutError;
+  const failure =
+    aborted && !timedOut
+      ? forcedFailure(aborted.cause, aborted.reason, attempt)
+      : assessError(call.plan, aborted ? aborted.reason : error, attempt);
+  return reportFailure(call, attempt, failure);
+}
+
+function reportFailure(call: Call, attempt: Attempt, failure: Failure): Failure {
+  enterWriteShownBy(attempt, failure.value, failure.verdict);
+  failure.causedByCaller = isCausedByCaller(call, failure);
+  attempt.report(outcomeOf(failure));
+  return failure;
+}

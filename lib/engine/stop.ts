@@ -1,0 +1,55 @@
+import type { StopReason } from '../metrics/stop-reason.js';
+import { failureFor } from './admission.js';
+import { announceStop } from './announcements.js';
+import { Attempt } from './attempt.js';
+import type { Call, Method } from './call.js';
+import { raisesFlag, runsFallback } from './decision.js';
+import { Failure, noteFlagOn } from './failure.js';
+import { refund } from './payment.js';
+import { discard, holdsNothing } from './responses.js';
+import { finish, runAttempt } from './run-attempt.js';
+
+/** Ends a call that makes no further attempt: with its fallback's answer, or else its failure. */
+export function stop(call: Call, why: StopReason): unknown {
+  refund(call);
+  const last = call.failure!;
+  const failure = last.forced === why ? last : failureFor(call, why);
+  if (last.returned && failure !== last) discard(last.value);
+  const reason = call.scheduler?.beforeStop(why, failure) ?? why;
+  const fallback = runsFallback(call, failure, reason);
+  announceStop(call, failure, reason, fallback);
+  return fallback ? runFallback(call, failure, reason) : fail(call, failure, reason, failure.value);
+}
+
+async function runFallback(call: Call, failure: Failure, reason: StopReason): Promise<unknown> {
+  // A call that is refused at once gets here before its caller has subscribed to the result.
+  await Promise.resolve();
+  if (call.aborted?.cause === 'cancelled') return fail(call, failure, reason, failure.value);
+  const { fallback } = call.plan.policy;
+  const method: Method = function (...args) {
+    const answer =
+      typeof fallback === 'string' ? (this as Record<string, Method>)[fallback] : fallback;
+    return (answer as Method).call(this, failure.value, ...args);
+  };
+  const attempt = (call.activity = new Attempt(call, Math.max(1, call.attempts), reason));
+  const outcome = await runAttempt(call, attempt, (_, thrown) => thrown, method);
+  if (!(outcome instanceof Failure)) return outcome;
+  attempt.passUp();
+  return fail(call, failure, reason, outcome.value);
+}
+
+/** Throws `value`, or returns it if it is a result that would have been retried. */
+function fail(call: Call, failure: Failure, reason: StopReason, value: unknown): unknown {
+  const { above } = call;
+  failure.attempt?.passUp();
+  above?.noteError(value);
+  if (raisesFlag(call, failure, reason)) {
+    above?.raiseFlag(failure.refused ? failure.verdict.retryAfterMs : undefined);
+    noteFlagOn(value);
+  }
+  if (!failure.returned && holdsNothing(value)) call.left?.releaseResponses();
+  call.plan.counters.countStop('failures', reason);
+  finish(call);
+  if (failure.returned) return value;
+  throw value;
+}

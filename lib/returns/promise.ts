@@ -1,0 +1,25 @@
+import { fromEvent, isObservable, lastValueFrom, takeUntil } from 'rxjs';
+import { storage } from '../context/scope.js';
+import type { Attempt } from '../engine/attempt.js';
+import type { Follow } from '../engine/call.js';
+import { discard } from '../engine/responses.js';
+
+/** Awaits a promise, a plain value, or the last value of an Observable. */
+export const followPromise: Follow = (attempt, result, resolve, reject) => {
+  // A query builder or an Observable starts its work only now, and must do so inside the attempt.
+  const promise =
+    result instanceof Promise && result.constructor === Promise
+      ? result
+      : storage.run(attempt, toPromise, attempt, result);
+  promise.then(resolve, reject);
+  // Nothing stops a promise, so an aborted attempt lasts until it settles.
+  return () => void promise.then(discard, () => {}).then(() => attempt.end());
+};
+
+function toPromise(attempt: Attempt, result: unknown): Promise<unknown> {
+  if (!isObservable(result)) return Promise.resolve(result);
+  const source = attempt.abortable
+    ? result.pipe(takeUntil(fromEvent(attempt.signal, 'abort')))
+    : result;
+  return lastValueFrom(source, { defaultValue: undefined });
+}
