@@ -47,6 +47,7 @@ function wrappedBy(error: unknown): unknown {
     field(error, 'original') ?? // Sequelize
     field(error, 'originalError') ?? // GraphQL
     field(field(error, 'meta'), 'driverAdapterError') ?? // Prisma
+    (field(error, 'type') === 'StripeConnectionError' ? field(error, 'detail') : undefined) ??
     (typeof field(error, 'getError') === 'function' ? field(error, 'error') : undefined) // RpcException
   );
 }

@@ -3,8 +3,10 @@ import { chainsOf, type Chain } from './causes.js';
 import { followsEarlierRequest, writeOf } from './exchange.js';
 import { recognize, responseFinding, type Finding } from './recognize.js';
 import type { ResponseSignals } from './response-signals.js';
+import type { Row } from './row.js';
+import { rowOf } from './table.js';
 import { wasUnsent } from './unsent.js';
-import type { Kind, Verdict } from './verdict.js';
+import type { Kind, ShownWrite, Verdict } from './verdict.js';
 
 export type { Verdict };
 
@@ -44,11 +46,16 @@ Object.defineProperty(isTransactionConflict, TESTED_KIND, { value: 'conflict' })
 
 /** The outermost finding says whether to try again, and the innermost what really happened. */
 function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Verdict {
+  const rows = chain.map(rowOf);
   const write = chain.map(writeOf).find(Boolean);
-  const own = chain.map(recognize).filter((finding) => finding !== undefined);
+  const own = chain
+    .map((error, at) => recognize(error, rows[at]))
+    .filter((finding) => finding !== undefined);
   // An error that names its request is about that one, whatever was answered before.
   const findings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
-  const unsent = wasUnsent(chain);
+  // MongoDB's "no server" has a refused connection as its cause, even after a write was applied.
+  const wrote = rows.find((row) => row?.wrote !== undefined)?.wrote;
+  const unsent = !wrote && wasUnsent(chain, rows);
   if (findings.length === 0 && !write && !unsent) return NOTHING_KNOWN;
 
   const outermost = findings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? findings.at(0);
@@ -73,9 +80,14 @@ function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Verdict
     flagged: response?.flagged ?? false,
     vetoed: response?.vetoed ?? false,
     timedOutDownstream,
-    noEffect: unsent || declined || conflict,
-    write: rpc ? { key: undefined, rpc } : unsent || declined ? undefined : write,
+    noEffect: !wrote && (unsent || declined || conflict),
+    write: unansweredWrite(rpc, wrote) ?? (unsent || declined ? undefined : write),
   };
+}
+
+function unansweredWrite(rpc: boolean, wrote: Row['wrote']): Verdict['write'] {
+  if (wrote === 'database') return { key: undefined, rpc, database: true };
+  return rpc || wrote ? { key: undefined, rpc } : undefined;
 }
 
 function withLastResponse(findings: Finding[], lastResponse: ResponseSignals): Finding[] {
@@ -103,9 +115,11 @@ function sideBySide(a: Verdict, b: Verdict): Verdict {
     cancelled: a.cancelled && b.cancelled,
     timedOutDownstream: a.timedOutDownstream || b.timedOutDownstream,
     noEffect: a.noEffect && b.noEffect,
-    write:
-      a.write && b.write && a.write.key !== b.write.key
-        ? { key: undefined, rpc: a.write.rpc || b.write.rpc }
-        : (a.write ?? b.write),
+    write: a.write && b.write ? bothWrites(a.write, b.write) : (a.write ?? b.write),
   };
+}
+
+function bothWrites(a: ShownWrite, b: ShownWrite): ShownWrite {
+  const key = a.key === b.key ? a.key : undefined;
+  return { key, rpc: a.rpc || b.rpc, database: a.database && b.database };
 }

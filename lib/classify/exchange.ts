@@ -1,6 +1,8 @@
+import { METHODS } from 'node:http';
 import { field, isObject, numberField, textField } from './field.js';
 import { headerValues } from './headers.js';
 import { readResponseSignals, type ResponseSignals } from './response-signals.js';
+import { words } from './row.js';
 import type { Kind, Verdict } from './verdict.js';
 
 // Where HTTP clients and SDKs leave the request and the response on their errors.
@@ -34,7 +36,9 @@ export function responseOf(error: unknown, status: number): ResponseSignals | un
 
 export function statusKind(status: number, retryAfterMs: number | undefined): Kind {
   if (status >= 500) return status === 501 || status === 505 ? 'permanent' : 'transient';
-  if (status === 409) return retryAfterMs === undefined ? 'permanent' : 'transient';
+  // A lock that will be released, or a rate limit, as GitHub reports it.
+  if (status === 409 || status === 403)
+    return retryAfterMs === undefined ? 'permanent' : 'transient';
   return status === 408 || status === 425 || status === 429 ? 'transient' : 'permanent';
 }
 
@@ -49,21 +53,34 @@ export function followsEarlierRequest(error: unknown): boolean {
   return (
     counts.some((count) => typeof count === 'number' && count > 0) ||
     field(field(error, 'response') ?? error, 'redirected') === true || // fetch, ky
-    (numberField(field(error, '$metadata'), 'attempts') ?? 1) > 1
+    (numberField(field(error, '$metadata'), 'attempts') ?? 1) > 1 || // AWS
+    /Request was retried \d+ times/.test(textField(error, 'message')) // Stripe
   );
 }
 
+/**
+ * The methods that IANA lists as idempotent, and CONNECT: it only opens a tunnel through a proxy,
+ * and what is sent through that is judged by its own method.
+ */
+const REPEATABLE_METHODS = new Set(
+  words(`
+    GET HEAD OPTIONS TRACE PUT DELETE QUERY PRI CONNECT
+    ACL BASELINE-CONTROL BIND CHECKIN CHECKOUT COPY LABEL LINK MERGE MKACTIVITY MKCALENDAR MKCOL
+    MKREDIRECTREF MKWORKSPACE MOVE ORDERPATCH PROPFIND PROPPATCH REBIND REPORT SEARCH UNBIND
+    UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL`),
+);
+
 export function isWrite(method: string): boolean {
-  const upperCase = method.toUpperCase();
-  return upperCase === 'POST' || upperCase === 'PATCH';
+  return !REPEATABLE_METHODS.has(method.toUpperCase());
 }
 
-/** The POST or PATCH that the error is about, whether or not it ran. */
+/** The write, such as a POST, that the error is about, whether or not it ran. */
 export function writeOf(error: unknown): Verdict['write'] {
   for (const key of ['config', 'request', 'options']) {
     const request = field(error, key);
     const method = textField(request, 'method');
-    if (method === '') continue;
+    // The request on a JSON-RPC client's error has a `method` too, such as 'eth_call'.
+    if (method === '' || !METHODS.includes(method.toUpperCase())) continue;
     if (!isWrite(method) && !beganAsWrite(error)) return undefined;
     return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
   }

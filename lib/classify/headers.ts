@@ -52,3 +52,16 @@ const TRUE = /(?:^|,)\s*true\s*(?:,|$)/i;
 export function hasFlag(headers: unknown): boolean {
   return headerValues(headers, FLAG_HEADER).some((value) => TRUE.test(value));
 }
+
+// Repeated headers arrive joined by commas, but the comma after a weekday belongs to its date.
+const SEPARATOR = /(?<!\b(?:mon|tue|wed|thu|fri|sat|sun|[a-z]{3,6}day)),/i;
+
+/** The values of one header, with those that were joined by commas taken apart. */
+export function headerMembers(headers: unknown, lowerCaseName: string): string[] {
+  const members: string[] = [];
+  for (const value of headerValues(headers, lowerCaseName)) {
+    if (!value.includes(',')) members.push(value.trim());
+    else for (const member of value.split(SEPARATOR, 16)) members.push(member.trim());
+  }
+  return members;
+}

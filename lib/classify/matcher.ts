@@ -2,10 +2,11 @@ import { types } from 'node:util';
 import type { Reader, Setting } from '../settings/setting.js';
 import { errorsWithin } from './causes.js';
 import { TESTED_KIND } from './classify.js';
-import { mongoLabels } from './databases.js';
+import { mongoLabels } from './columns.js';
 import { field } from './field.js';
 import { recognize } from './recognize.js';
 import { grpcStatusOf } from './rpc.js';
+import { rowOf } from './table.js';
 import type { Kind, Verdict } from './verdict.js';
 
 /** Has no construct signature, so that a class with a protected constructor fits too. */
@@ -68,7 +69,8 @@ function statusMatcher(text: string): Matcher {
     namesConflict: false,
     namesStatus: !/x/i.test(text),
     matches: (error, verdict) =>
-      fits(verdict.status) || errorsWithin(error).some((link) => fits(recognize(link)?.status)),
+      fits(verdict.status) ||
+      errorsWithin(error).some((link) => fits(recognize(link, rowOf(link))?.status)),
   };
 }
 

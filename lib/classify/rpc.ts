@@ -1,7 +1,7 @@
 import { types } from 'node:util';
 import { field, isObject, numberField, textField } from './field.js';
 import { headerValues } from './headers.js';
-import { anyOf, kindTable } from './tables.js';
+import { anyOf, words } from './row.js';
 import type { Kind } from './verdict.js';
 
 // prettier-ignore
@@ -11,10 +11,11 @@ const GRPC_STATUSES = [
   'OUT_OF_RANGE', 'UNIMPLEMENTED', 'INTERNAL', 'UNAVAILABLE', 'DATA_LOSS', 'UNAUTHENTICATED',
 ];
 
-const GRPC_KINDS = kindTable({
-  transient: 'CANCELLED DEADLINE_EXCEEDED RESOURCE_EXHAUSTED ABORTED INTERNAL UNAVAILABLE',
-  unknown: 'UNKNOWN',
-});
+const TRANSIENT = new Set(
+  words('CANCELLED DEADLINE_EXCEEDED RESOURCE_EXHAUSTED ABORTED INTERNAL UNAVAILABLE'),
+);
+/** What a proxy's error page turns a 5xx into. Any other status means that it refused the call. */
+const GATEWAY_FAULTS = new Set(words('UNAVAILABLE INTERNAL UNKNOWN CANCELLED'));
 
 // grpc-js tells its own failures from the server's only in `details`.
 const HOPELESS = anyOf(
@@ -50,12 +51,13 @@ export function grpcStatusOf(error: unknown): string | undefined {
 
 export function grpcKind(error: unknown, status: string): Kind {
   if (HOPELESS.test(textField(error, 'details'))) return 'permanent';
-  return GRPC_KINDS.get(status) ?? 'permanent';
+  if (status === 'UNKNOWN') return 'unknown';
+  return TRANSIENT.has(status) ? 'transient' : 'permanent';
 }
 
 /** A server that passes on the error of a call that it cancelled itself has only failed. */
 export function isCancelledGrpcCall(error: unknown): boolean {
-  const fromServer = headerValues(field(error, 'metadata'), 'content-type').length > 0;
+  const fromServer = isFromServer(field(error, 'metadata'));
   return !fromServer && /^Cancelled (?:on client|by parent)/.test(textField(error, 'details'));
 }
 
@@ -63,15 +65,29 @@ export function isCancelledGrpcCall(error: unknown): boolean {
 export function grpcProgress(error: unknown, status: string): 'unsent' | 'unanswered' | 'answered' {
   const metadata = field(error, 'metadata');
   if (!isObject(metadata)) return 'answered';
-  const fromServer = headerValues(metadata, 'content-type').length > 0;
+  const fromServer = isFromServer(metadata);
   const details = textField(error, 'details');
   if (!fromServer && UNSENT.test(details)) return 'unsent';
   // Whichever end noticed the deadline first, the handler's outcome is not known.
   if (status === 'DEADLINE_EXCEEDED' || LOST_BY_PROXY.test(details)) return 'unanswered';
-  return !fromServer && CUT_OFF.test(details) ? 'unanswered' : 'answered';
+  if (fromServer) return 'answered';
+  const lost = CUT_OFF.test(details) || (GATEWAY_FAULTS.has(status) && isErrorPage(metadata));
+  return lost ? 'unanswered' : 'answered';
+}
+
+function isFromServer(metadata: unknown): boolean {
+  return headerValues(metadata, 'content-type').some((type) => type.startsWith('application/grpc'));
+}
+
+/**
+ * nginx answers for a server that it has lost with a page that has a status, but no gRPC content
+ * type. The trailers of a handler that had sent its headers have none either, but nor have they these.
+ */
+function isErrorPage(metadata: unknown): boolean {
+  return ['server', 'date'].some((name) => headerValues(metadata, name).length > 0);
 }
 
 /** What ClientProxy gives to the calls that were in flight when its connection ended. */
-export function isDroppedMessage(error: unknown, message: string): boolean {
-  return message === 'Connection closed' && types.isNativeError(error);
+export function isDroppedMessage(error: unknown): boolean {
+  return field(error, 'message') === 'Connection closed' && types.isNativeError(error);
 }

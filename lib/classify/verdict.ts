@@ -11,6 +11,15 @@ export interface Verdict extends ResponseSignals {
   timedOutDownstream: boolean;
   /** The error proves that nothing happened. */
   noEffect: boolean;
-  /** The error shows a POST or PATCH that may have run, or an RPC sent and never answered. */
-  write: { key: string | undefined; rpc: boolean } | undefined;
+  write: ShownWrite | undefined;
+}
+
+/** A write that the error is about, and that may have had its effect. */
+export interface ShownWrite {
+  /** Its `Idempotency-Key`. */
+  key: string | undefined;
+  /** It is an RPC that was sent and never answered. */
+  rpc: boolean;
+  /** It is a database's, and no request or email. */
+  database?: boolean;
 }

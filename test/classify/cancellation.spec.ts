@@ -2,6 +2,7 @@ import http from 'node:http';
 import { GatewayTimeoutException, InternalServerErrorException } from '@nestjs/common';
 import { classify } from '../../lib/classify/classify.js';
 import { closeAll, failureOf, listen } from './loopback.js';
+import { outcomeOf, PERMANENT } from './outcome.js';
 import { sdks, type Sdk } from './sdks.js';
 
 afterEach(closeAll);
@@ -23,6 +24,10 @@ it.each(withSignals)("%s: an abort is the caller's cancellation, wrapped or not"
   expect(classify(new Error('No answer', { cause }))).toMatchObject(CANCELLED);
   expect(classify(new InternalServerErrorException('x', { cause }))).toMatchObject(CANCELLED);
   expect(classify(new GatewayTimeoutException('x', { cause }))).toMatchObject(TIMED_OUT);
+});
+
+it.each(withSignals)('%s: a call whose request is aborted is not retried', async (sdk) => {
+  expect(await outcomeOf(async () => Promise.reject(await aborted(sdk)))).toMatchObject(PERMANENT);
 });
 
 // fetch throws the reason itself, and Elasticsearch keeps only its text.

@@ -258,7 +258,7 @@ describe('mongodb', () => {
   });
 });
 
-// Prisma needs a generated client, so these are built by hand in the shapes that it throws.
+// Built by hand, to cover the shapes of versions before 7 too.
 describe('Prisma', () => {
   const prisma = (name: string, fields: object, message = '') =>
     Object.assign(new Error(message), { name, ...fields });
@@ -272,6 +272,8 @@ describe('Prisma', () => {
     ['P2034', known('P2034'), 'conflict'],
     ['a raw deadlock', known('P2010', { code: '40P01' }), 'conflict'],
     ['a raw MySQL deadlock', known('P2010', { code: '1213' }), 'conflict'],
+    ['a raw MariaDB snapshot conflict', known('P2010', { code: '1020' }), 'conflict'],
+    ['raw bad SQL on MySQL', known('P2010', { code: '1064' }), 'permanent'],
     ['a raw deadlock through an adapter', known('P2010', { driverAdapterError }), 'conflict'],
     ['a conflict at commit', adapter({ kind: 'TransactionWriteConflict' }), 'conflict'],
     ['an unmapped deadlock', prisma('PrismaClientUnknownRequestError', {}, engineText), 'conflict'],

@@ -214,7 +214,7 @@ describe.each(Object.keys(clients))('%s', (name) => {
   it.each([
     ['400', 'permanent', true],
     ['404', 'permanent', true],
-    ['408', 'transient', true],
+    ['408', 'transient', false],
     ['409', 'permanent', true],
     ['409?retry-after=1', 'transient', true],
     ['425', 'transient', true],

@@ -70,7 +70,8 @@ it.each([
   [{ 'Stripe-Should-Retry': 'False' }, true],
   [{ 'grpc-retry-pushback-ms': '-1' }, true],
   [{ 'x-should-retry': 'true' }, false],
-  [{ 'grpc-retry-pushback-ms': '-x' }, false],
+  [{ 'grpc-retry-pushback-ms': '-x' }, true],
+  [{ 'grpc-retry-pushback-ms': '0' }, false],
 ])('reads %p as a veto: %p', (headers, expected) => {
   expect(readResponseSignals(500, headers).vetoed).toBe(expected);
 });

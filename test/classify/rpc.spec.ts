@@ -9,7 +9,9 @@ import { readMatcher } from '../../lib/classify/matcher.js';
 import { summarize } from '../../lib/classify/summary.js';
 import { Setting } from '../../lib/settings/setting.js';
 import { freePort } from '../support/free-port.js';
+import { callGrpc as call, connectGrpc as connect, serveGrpc as serve } from './grpc.js';
 import { closeAll, closeLater, failureOf, listen, selfSigned } from './loopback.js';
+import { outcomeOf } from './outcome.js';
 
 afterAll(closeAll);
 
@@ -18,41 +20,6 @@ const UNSENT = { kind: 'transient', noEffect: true, write: undefined };
 const answered = (kind: string) => ({ kind, noEffect: false, write: undefined });
 
 describe('grpc-js', () => {
-  const same = (bytes: Buffer) => bytes;
-  const path = '/test.Service/Call';
-
-  async function serve(
-    handler: grpc.handleUnaryCall<Buffer, Buffer>,
-    credentials = grpc.ServerCredentials.createInsecure(),
-  ) {
-    const server = new grpc.Server();
-    server.register(path, handler, same, same, 'unary');
-    closeLater(() => server.forceShutdown());
-    const port = await new Promise<number>((resolve) =>
-      server.bindAsync('127.0.0.1:0', credentials, (_, bound) => resolve(bound)),
-    );
-    return { server, port };
-  }
-
-  function connect(port: number, credentials = grpc.credentials.createInsecure()) {
-    const client = new grpc.Client(`ipv4:127.0.0.1:${port}`, credentials, {
-      'grpc.enable_http_proxy': 0,
-      'grpc.max_receive_message_length': 1000,
-      'grpc.ssl_target_name_override': 'service.test',
-    });
-    closeLater(() => client.close());
-    return client;
-  }
-
-  function call(client: grpc.Client, options: grpc.CallOptions = {}) {
-    let cancel!: () => void;
-    const error = new Promise((resolve) => {
-      const running = client.makeUnaryRequest(path, same, same, Buffer.alloc(1), options, resolve);
-      cancel = () => running.cancel();
-    });
-    return { error, cancel };
-  }
-
   async function errorFrom(handler: grpc.handleUnaryCall<Buffer, Buffer>) {
     return call(connect((await serve(handler)).port)).error;
   }
@@ -149,7 +116,20 @@ describe('grpc-js', () => {
   it("takes the caller's cancel as permanent", async () => {
     const { port } = await serve(() => running.cancel());
     const running = call(connect(port));
-    expect(classify(await running.error).kind).toBe('permanent');
+    expect(classify(await running.error)).toMatchObject({ kind: 'permanent', cancelled: true });
+  });
+
+  it("does not take a server's own cancel for the caller's", async () => {
+    expect(classify(await sent(1, {}, 'Cancelled on client')).cancelled).toBe(false);
+  });
+
+  it.each([
+    ['soon', 1],
+    ['', 1],
+    ['5', 3],
+  ])('after the pushback %p makes %i attempts', async (pushback, attempts) => {
+    const fail = async () => Promise.reject(await sent(14, { 'grpc-retry-pushback-ms': pushback }));
+    expect(await outcomeOf(fail)).toMatchObject({ attempts });
   });
 });
 

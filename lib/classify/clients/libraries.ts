@@ -1,0 +1,25 @@
+import { field } from '../field.js';
+import type { Row } from '../row.js';
+
+const BULLMQ_ORDERS = 'UnrecoverableError DelayedError WaitingChildrenError';
+
+/** Libraries that throw to say that the work must stop for good. */
+export const LIBRARY_ERRORS: Row[] = [
+  // This package
+  { name: 'CallCancelledError', kind: 'permanent', aborted: true },
+  { name: 'RetryConfigError', kind: 'permanent' },
+
+  // BullMQ. A handler throws these to tell its worker what has become of the job.
+  { name: BULLMQ_ORDERS, className: BULLMQ_ORDERS, message: /^bullmq:\w+$/, kind: 'permanent' },
+
+  // Nest microservices
+  { message: /^There is no matching message handler/, kind: 'permanent' },
+
+  // Zod and Valibot, then Joi and Yup
+  { name: 'ZodError $ZodError ValiError', kind: 'permanent' },
+  {
+    name: 'ValidationError',
+    only: (error) => field(error, 'isJoi') === true || field(error, 'inner') !== undefined,
+    kind: 'permanent',
+  },
+];

@@ -1,0 +1,40 @@
+import type { COLUMNS } from './columns.js';
+import type { Kind } from './verdict.js';
+
+export type Column = keyof typeof COLUMNS;
+
+/** The errors that a row is about: those that fit any one of its columns. */
+type Selection = {
+  /** Exact values, separated by white space, or a pattern. */
+  [column in Column]?: string | RegExp;
+};
+
+/** One line of a table in `clients/`: some errors, and what they mean. */
+export interface Row extends Selection {
+  /** Narrows the row, for a name or a code that other errors have too. */
+  only?: (error: unknown) => boolean;
+  kind: Kind;
+  /** The error is that of an aborted signal. */
+  aborted?: true;
+  /** The request never left. */
+  unsent?: true;
+  /** The server turned the request away before any work began. */
+  declined?: true;
+  /** What may have been written in spite of the error. False if the error shows that nothing was. */
+  wrote?: 'database' | 'email' | false;
+  /** The row holds whatever the HTTP status. Without this, a status from 400 up decides. */
+  beatsStatus?: true;
+  /** The wait, if the response names none. */
+  retryAfterMs?: number;
+  /** The error is only a symptom, and this has the better word if it has any. */
+  yieldsTo?: 'cause' | 'lastResponse';
+}
+
+export function words(list: string): string[] {
+  return list.trim().split(/\s+/);
+}
+
+/** One pattern made of several, so that each can have a line of its own. */
+export function anyOf(...patterns: RegExp[]): RegExp {
+  return new RegExp(patterns.map((pattern) => pattern.source).join('|'));
+}

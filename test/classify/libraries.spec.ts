@@ -1,0 +1,48 @@
+import { createRequire } from 'node:module';
+import { DelayedError, UnrecoverableError, WaitingChildrenError, Worker } from 'bullmq';
+import { z } from 'zod';
+import * as mini from 'zod/mini';
+import { startApp, type QueueServer } from '../deferred/queue-app.js';
+import { startPglite } from '../support/pglite-server.js';
+import { outcomeOf, PERMANENT } from './outcome.js';
+
+const mongoose = createRequire(import.meta.url)('mongoose');
+
+class NoSuchOrder extends UnrecoverableError {}
+
+const Order = mongoose.model('Order', new mongoose.Schema({ cents: { type: Number, min: 1 } }));
+
+it.each<[string, () => unknown]>([
+  ['Zod', () => z.string().parse(1)],
+  ['Zod Mini', () => mini.string().parse(1)],
+  ["Mongoose's validation", () => new Order({ cents: 0 }).validate()],
+  ["Mongoose's cast", () => Order.findById('no id')],
+  ['UnrecoverableError', () => Promise.reject(new UnrecoverableError('No such order'))],
+  ['a subclass of it', () => Promise.reject(new NoSuchOrder('7'))],
+  ['DelayedError', () => Promise.reject(new DelayedError())],
+  ['WaitingChildrenError', () => Promise.reject(new WaitingChildrenError())],
+  ["BullMQ's RateLimitError", () => Promise.reject(Worker.RateLimitError())],
+])('runs once: %s', async (_, work) => {
+  expect(await outcomeOf(work)).toMatchObject(PERMANENT);
+});
+
+it("knows nothing of an app's own ValidationError", async () => {
+  const error = Object.assign(new Error('Not yet'), { name: 'ValidationError' });
+  expect((await outcomeOf(() => Promise.reject(error))).attempts).toBe(3);
+});
+
+describe('a @Deferred job', () => {
+  let server: QueueServer;
+  beforeAll(async () => {
+    server = { ...(await startPglite()), options: { pollInterval: 25 } };
+  }, 120_000);
+  afterAll(() => server.stop());
+
+  it.each([UnrecoverableError, DelayedError])('runs once if it throws %p', async (Thrown) => {
+    const work = () => Promise.reject(new Thrown());
+    const { orders, runs, deadLetter } = await startApp(server, { work });
+    await orders.notify();
+    expect(await deadLetter()).toMatchObject({ reason: 'notRetryable', attempts: 1 });
+    expect(runs).toHaveLength(1);
+  });
+});
