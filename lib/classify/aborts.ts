@@ -7,8 +7,9 @@ const TIMEOUTS = new Set(words('TimeoutError AttemptTimeoutError DeadlineExceede
 
 /** Whether an error is that of an aborted signal, and if so who aborted it. */
 export function abortedBy(error: unknown, row: Row | undefined): 'caller' | 'timeout' | undefined {
-  const reason = field(signalOf(error), 'reason');
   const cause = field(error, 'cause');
+  if (!row?.aborted && cause === undefined) return undefined;
+  const reason = field(signalOf(error), 'reason');
   // Octokit reports `abort(reason)` as a failed request, and gaxios wraps an AbortError without it.
   const wrapsAbort =
     reason !== undefined && (cause === reason || field(cause, 'name') === 'AbortError');

@@ -1,4 +1,4 @@
-import { field, items } from './field.js';
+import { field, items, readFields, type Thrown } from './field.js';
 
 /** How many errors are read for one thrown value, however deep or wide it is. */
 const MOST_ERRORS = 128;
@@ -17,10 +17,10 @@ export function chainsOf(error: unknown): Chain[] {
   for (const chain of chains) {
     while (unread-- > 0) {
       const last = chain[chain.length - 1];
-      const members = membersOf(last).filter((member) => !chain.includes(member));
-      for (const member of members.slice(1)) chains.push([...chain, member]);
+      const members = membersOf(last, chain);
+      for (let at = 1; at < members.length; at++) chains.push([...chain, members[at]]);
       unread -= members.length;
-      const next = members.length > 0 ? members[0] : wrappedBy(last);
+      const next = members.length > 0 ? members[0] : readFields(last, wrappedBy);
       if (next == null || chain.includes(next)) break;
       chain.push(next);
     }
@@ -34,20 +34,20 @@ export function errorsWithin(error: unknown): unknown[] {
   return chains.length === 1 ? chains[0] : [...new Set(chains.flat())];
 }
 
-function membersOf(error: unknown): unknown[] {
+function membersOf(error: unknown, chain: Chain): unknown[] {
   if (field(error, 'name') !== 'AggregateError') return [];
   const members = items(field(error, 'errors'), MOST_MEMBERS + 1);
-  return members.fill(undefined, MOST_MEMBERS);
+  return members.fill(undefined, MOST_MEMBERS).filter((member) => !chain.includes(member));
 }
 
-function wrappedBy(error: unknown): unknown {
+function wrappedBy(error: Thrown): unknown {
   return (
-    field(error, 'cause') ??
-    field(error, 'driverError') ?? // TypeORM
-    field(error, 'original') ?? // Sequelize
-    field(error, 'originalError') ?? // GraphQL
-    field(field(error, 'meta'), 'driverAdapterError') ?? // Prisma
-    (field(error, 'type') === 'StripeConnectionError' ? field(error, 'detail') : undefined) ??
-    (typeof field(error, 'getError') === 'function' ? field(error, 'error') : undefined) // RpcException
+    error.cause ??
+    error.driverError ?? // TypeORM
+    error.original ?? // Sequelize
+    error.originalError ?? // GraphQL
+    field(error.meta, 'driverAdapterError') ?? // Prisma
+    (error.type === 'StripeConnectionError' ? error.detail : undefined) ??
+    (typeof error.getError === 'function' ? error.error : undefined) // RpcException
   );
 }

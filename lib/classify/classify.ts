@@ -24,9 +24,9 @@ const NOTHING_KNOWN: Verdict = Object.freeze({
 
 /** Judges a thrown value or a returned Response. `lastResponse` is given only if it failed. */
 export function classify(error: unknown, lastResponse?: ResponseSignals): Verdict {
-  return chainsOf(error)
-    .map((chain) => judge(chain, lastResponse))
-    .reduce(sideBySide);
+  const chains = chainsOf(error);
+  if (chains.length === 1) return judge(chains[0], lastResponse);
+  return chains.map((chain) => judge(chain, lastResponse)).reduce(sideBySide);
 }
 
 /** The error is known to be one that passes: a network fault, a timeout, throttling, a 5xx. */

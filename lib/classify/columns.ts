@@ -1,64 +1,68 @@
-import { field, fieldAt, isObject, items, numberField, textField } from './field.js';
+import { field, isObject, items, textField, type Thrown } from './field.js';
 
-/** What is read once of each error, since most columns need it. */
-export interface Basics {
-  name: string;
-  code: string;
-  message: string;
+/** What a row can select errors by. Each is a string, a list of them, or else fits no row. */
+export function columnsOf(error: Thrown) {
+  const name = text(error.name);
+  const code = text(error.code);
+  const isPrisma = name.startsWith('PrismaClient');
+  const isMongo = name.startsWith('Mongo');
+  // The database's own code: PostgreSQL's SQLSTATE, or MySQL's number.
+  const passedOn = isPrisma ? codeWithinPrisma(error) : name === '' && text(error.originalCode);
+  return {
+    name,
+    code: isPrisma ? code || text(error.errorCode) : code,
+    message: text(error.message),
+    /** A minifier renames classes, so a row needs another column too wherever there is one. */
+    className: classNames(error.constructor),
+    /** Stripe, OpenAI and Anthropic leave `name` as 'Error', and say it here. */
+    type: text(error.type),
+    /** The codes in the body of a failed response. */
+    bodyCode: isObject(error.response) && bodyCodes(error.response as Thrown),
+    awsAdvice: isObject(error.$metadata) && awsAdvice(error),
+    smtpReply: digits(error.responseCode),
+    sqlState: text(sqlState(error, code, passedOn)),
+    /** mysql2 knows MySQL's names only: it gives MariaDB's own errors a wrong `code`, or none. */
+    mysqlErrno: error.sqlState === undefined ? passedOn : digits(error.errno),
+    /** Prisma's driver adapters put their own word for an error in its cause, a plain object. */
+    prismaKind: name === '' && text(error.kind),
+    mongoCode: isMongo && digits(error.code),
+    mongoLabel: isMongo && mongoLabels(error),
+  };
 }
 
-type Reader = (error: unknown, basics: Basics) => unknown;
+export type Columns = ReturnType<typeof columnsOf>;
 
-/** What a row can select errors by. Each gives a string or a list, and anything else fits no row. */
-export const COLUMNS = {
-  name: (_, { name }) => name,
-  code: (error, { name, code }) => code || (isPrisma(name) && field(error, 'errorCode')),
-  message: (_, { message }) => message,
-  /** A minifier renames classes, so a row needs another column too wherever there is one. */
-  className: classNames,
-  /** Stripe, OpenAI and Anthropic leave `name` as 'Error', and say it here. */
-  type: (error) => field(error, 'type'),
-  /** The codes in the body of a failed response. */
-  bodyCode: bodyCodes,
-  awsAdvice,
-  smtpReply: (error) => numberField(error, 'responseCode')?.toString(),
-  sqlState,
-  mysqlErrno,
-  /** Prisma's driver adapters put their own word for an error in its cause. */
-  prismaKind: (error) => field(error, 'kind'),
-  mongoCode: (error, { name }) => isMongo(name) && numberField(error, 'code')?.toString(),
-  mongoLabel: (error, { name }) => isMongo(name) && mongoLabels(error),
-} satisfies Record<string, Reader>;
-
-const MOST_ANCESTORS = 4;
+/** A message may hold a whole body. */
+const LONGEST_TEXT = 512;
 const LONGEST_BODY = 4096;
+const MOST_ANCESTORS = 4;
 
-const isPrisma = (name: string): boolean => name.startsWith('PrismaClient');
-const isMongo = (name: string): boolean => name.startsWith('Mongo');
+function text(value: unknown): string {
+  return typeof value === 'string' ? value.slice(0, LONGEST_TEXT) : '';
+}
+
+function digits(value: unknown): string | undefined {
+  return typeof value === 'number' ? String(value) : undefined;
+}
 
 export function mongoLabels(error: unknown): unknown[] {
   return items(field(error, 'errorLabels'), 8);
 }
 
-/** The error's class, and those that it extends. */
-function classNames(error: unknown): unknown[] {
-  const names: unknown[] = [];
-  try {
-    let type: unknown = (error as object).constructor;
-    while (typeof type === 'function' && type !== Error && names.length < MOST_ANCESTORS) {
-      names.push(type.name);
-      type = Object.getPrototypeOf(type);
-    }
-  } catch {
-    // A revoked proxy has no class.
+/** A class, and those that it extends. */
+function classNames(constructor: unknown): string[] | undefined {
+  if (constructor === Error || constructor === TypeError) return undefined;
+  const names: string[] = [];
+  let type = constructor;
+  while (typeof type === 'function' && type !== Error && names.length < MOST_ANCESTORS) {
+    names.push(type.name);
+    type = Object.getPrototypeOf(type);
   }
   return names;
 }
 
-function bodyCodes(error: unknown): unknown[] | undefined {
-  const response = field(error, 'response');
-  if (!isObject(response)) return undefined;
-  const details = field(parsed(field(response, 'data') ?? field(response, 'body')), 'error');
+function bodyCodes(response: Thrown): unknown[] | undefined {
+  const details = field(parsed(response.data ?? response.body), 'error');
   if (!isObject(details)) return undefined;
   // OpenAI's form, then Google's older and newer ones.
   const reasons = [...items(field(details, 'errors'), 4), ...items(field(details, 'details'), 4)];
@@ -77,36 +81,19 @@ function parsed(body: unknown): unknown {
 }
 
 /** What the AWS SDK itself would retry, by the service's model or having corrected its clock. */
-function awsAdvice(error: unknown): string | undefined {
-  const metadata = field(error, '$metadata');
-  if (metadata === undefined) return undefined;
-  const trait = field(error, '$retryable');
-  if (field(trait, 'throttling') === true) return 'throttled';
-  return isObject(trait) || field(metadata, 'clockSkewCorrected') === true ? 'retry' : undefined;
+function awsAdvice({ $metadata, $retryable }: Thrown): string | undefined {
+  if (field($retryable, 'throttling') === true) return 'throttled';
+  return isObject($retryable) || field($metadata, 'clockSkewCorrected') ? 'retry' : undefined;
 }
 
-function sqlState(error: unknown, basics: Basics): string | undefined {
-  const state =
-    textField(error, 'sqlState') ||
-    // An application's own five-digit code is no SQLSTATE, so the driver's mark must be there too.
-    (basics.code && textField(error, 'severity') && basics.code) ||
-    (field(error, 'kind') === 'mysql' ? textField(error, 'state') : passedOnCode(error, basics));
-  return state.length === 5 ? state : undefined;
+function sqlState(error: Thrown, code: string, passedOn: unknown): unknown {
+  if (passedOn) return error.kind === 'mysql' ? error.state : passedOn;
+  // An application's own five-digit code is no SQLSTATE, so the driver's mark must be there too.
+  return error.sqlState ?? (code !== '' && typeof error.severity === 'string' && code);
 }
 
-/** mysql2 knows MySQL's names only: it gives MariaDB's own errors a wrong `code`, or none. */
-function mysqlErrno(error: unknown, basics: Basics): string | undefined {
-  if (field(error, 'sqlState') === undefined) return passedOnCode(error, basics);
-  return numberField(error, 'errno')?.toString();
-}
-
-/** The database's own code in an error of Prisma: PostgreSQL's SQLSTATE, or MySQL's number. */
-function passedOnCode(error: unknown, { name }: Basics): string {
-  // The cause of a driver adapter's error is a plain object.
-  if (name === '') return textField(error, 'originalCode');
-  if (!isPrisma(name)) return '';
-  const inMeta = fieldAt(error, 'meta', 'code');
-  if (typeof inMeta === 'string') return inMeta;
-  const message = textField(error, 'message', 8192);
-  return /(?:Postgres|Mysql)Error \{ code: "?(\w{4,5})/.exec(message)?.[1] ?? '';
+/** Where Prisma has no code of its own, the database's is in `meta` or only in the message. */
+function codeWithinPrisma(error: Thrown): string | undefined {
+  const inMessage = /(?:Postgres|Mysql)Error \{ code: "?(\w{4,5})/;
+  return textField(error.meta, 'code') || inMessage.exec(textField(error, 'message', 8192))?.[1];
 }

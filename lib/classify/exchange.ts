@@ -1,5 +1,5 @@
 import { METHODS } from 'node:http';
-import { field, isObject, numberField, textField } from './field.js';
+import { field, isObject, numberField, readFields, textField, type Thrown } from './field.js';
 import { headerValues } from './headers.js';
 import { readResponseSignals, type ResponseSignals } from './response-signals.js';
 import { words } from './row.js';
@@ -9,21 +9,24 @@ import type { Kind, Verdict } from './verdict.js';
 
 /** The status of a response, or of an exception that stands for one. */
 export function statusOf(error: unknown): number | undefined {
-  const response = field(error, 'response');
+  return readFields(error, readStatus);
+}
+
+function readStatus(error: Thrown): number | undefined {
   return (
-    failedStatus(error, 'status') ??
-    failedStatus(error, 'statusCode') ??
-    failedStatus(response, 'status') ??
-    failedStatus(response, 'statusCode') ??
-    failedStatus(field(error, '$metadata'), 'httpStatusCode') ??
+    failedStatus(error.status) ??
+    failedStatus(error.statusCode) ??
+    failedStatus(field(error.response, 'status')) ??
+    failedStatus(field(error.response, 'statusCode')) ??
+    failedStatus(field(error.$metadata, 'httpStatusCode')) ??
     // A Response that was returned. On an error, a 2xx is not what went wrong.
-    (field(error, 'ok') === true ? numberField(error, 'status') : undefined)
+    (error.ok === true ? numberField(error, 'status') : undefined)
   );
 }
 
-function failedStatus(holder: unknown, key: string): number | undefined {
-  const status = numberField(holder, key) ?? 0;
-  return Number.isInteger(status) && status >= 300 && status < 600 ? status : undefined;
+function failedStatus(status: unknown): number | undefined {
+  const isWhole = typeof status === 'number' && Number.isInteger(status);
+  return isWhole && status >= 300 && status < 600 ? status : undefined;
 }
 
 /** Undefined for an exception that was made here, such as Nest's: it has no headers. */
@@ -54,7 +57,7 @@ export function followsEarlierRequest(error: unknown): boolean {
     counts.some((count) => typeof count === 'number' && count > 0) ||
     field(field(error, 'response') ?? error, 'redirected') === true || // fetch, ky
     (numberField(field(error, '$metadata'), 'attempts') ?? 1) > 1 || // AWS
-    /Request was retried \d+ times/.test(textField(error, 'message')) // Stripe
+    textField(error, 'message').includes('. Request was retried ') // Stripe
   );
 }
 
@@ -70,21 +73,26 @@ const REPEATABLE_METHODS = new Set(
     UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL`),
 );
 
+const HTTP_METHODS = new Set(METHODS);
+
 export function isWrite(method: string): boolean {
   return !REPEATABLE_METHODS.has(method.toUpperCase());
 }
 
 /** The write, such as a POST, that the error is about, whether or not it ran. */
 export function writeOf(error: unknown): Verdict['write'] {
-  for (const key of ['config', 'request', 'options']) {
-    const request = field(error, key);
+  for (const request of readFields(error, requestsOn) ?? []) {
     const method = textField(request, 'method');
     // The request on a JSON-RPC client's error has a `method` too, such as 'eth_call'.
-    if (method === '' || !METHODS.includes(method.toUpperCase())) continue;
+    if (method === '' || !HTTP_METHODS.has(method.toUpperCase())) continue;
     if (!isWrite(method) && !beganAsWrite(error)) return undefined;
     return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
   }
   return undefined;
+}
+
+function requestsOn({ config, request, options }: Thrown): unknown[] {
+  return [config, request, options];
 }
 
 /** got forgets the method that a 303 turned into GET. The 303, or the type of the lost body, is left. */

@@ -12,6 +12,19 @@ export function field(value: unknown, key: string | number): unknown {
   }
 }
 
+/** A thrown object. Any of its properties may be missing, or of another type. */
+export type Thrown = Record<string, unknown>;
+
+/** For many properties of one value, where `field` would double the time. Undefined if one throws. */
+export function readFields<T>(value: unknown, read: (fields: Thrown) => T): T | undefined {
+  if (!isObject(value)) return undefined;
+  try {
+    return read(value as Thrown);
+  } catch {
+    return undefined;
+  }
+}
+
 /** A property of a property, and so on. */
 export function fieldAt(value: unknown, ...keys: (string | number)[]): unknown {
   let found = value;

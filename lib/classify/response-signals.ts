@@ -1,4 +1,4 @@
-import { hasFlag, headerMembers } from './headers.js';
+import { FLAG_HEADER, hasFlag, lookupIn, type HeaderLookup } from './headers.js';
 import { AMOUNT, askedWait, PUSHBACK_HEADER, quotaWait } from './waits.js';
 
 /** What a response says about trying again. */
@@ -16,31 +16,34 @@ export interface ResponseSignals {
   invited?: boolean;
 }
 
+const ADVICE_HEADERS = ['x-should-retry', 'stripe-should-retry'];
+const TRUE = /^true$/i;
+const FALSE = /^false$/i;
+
 export function readResponseSignals(status: number | undefined, headers: unknown): ResponseSignals {
-  const advice = [
-    ...headerMembers(headers, 'x-should-retry'),
-    ...headerMembers(headers, 'stripe-should-retry'),
-  ].map((text) => text.toLowerCase());
+  const header = lookupIn(headers);
+  const advises = (word: RegExp): boolean =>
+    ADVICE_HEADERS.some((name) => header(name).some((text) => word.test(text)));
   // gRPC's retry design forbids a retry after a pushback that is negative or cannot be read.
-  const pushedAway = headerMembers(headers, PUSHBACK_HEADER).some((text) => !AMOUNT.test(text));
-  const vetoed = pushedAway || advice.includes('false');
-  const asked = askedWait(headers);
-  const quota = asked === undefined ? waitForQuota(status, headers) : undefined;
+  const pushedAway = header(PUSHBACK_HEADER).some((text) => !AMOUNT.test(text));
+  const vetoed = pushedAway || advises(FALSE);
+  const asked = askedWait(header);
+  const quota = asked === undefined ? waitForQuota(status, header) : undefined;
   const signals: ResponseSignals = {
     status,
     retryAfterMs: asked ?? quota,
-    flagged: hasFlag(headers),
+    flagged: header(FLAG_HEADER).length > 0 && hasFlag(headers),
     vetoed,
   };
   if (quota !== undefined) signals.waitsForQuota = true;
-  if (!vetoed && advice.includes('true')) signals.invited = true;
+  if (!vetoed && advises(TRUE)) signals.invited = true;
   return signals;
 }
 
 /** A 403 is a rate limit only if it says that nothing is left. */
-function waitForQuota(status: number | undefined, headers: unknown): number | undefined {
-  if (status === 429 || status === 503) return quotaWait(headers, true);
-  return status === 403 ? quotaWait(headers, false) : undefined;
+function waitForQuota(status: number | undefined, header: HeaderLookup): number | undefined {
+  if (status === 429 || status === 503) return quotaWait(header, true);
+  return status === 403 ? quotaWait(header, false) : undefined;
 }
 
 /** The server declined the request without running it. A flag shows that a handler did run. */

@@ -1,12 +1,12 @@
-import type { COLUMNS } from './columns.js';
+import type { Columns } from './columns.js';
 import type { Kind } from './verdict.js';
 
-export type Column = keyof typeof COLUMNS;
+export type Column = keyof Columns;
 
 /** The errors that a row is about: those that fit any one of its columns. */
 type Selection = {
-  /** Exact values, separated by white space, or a pattern. */
-  [column in Column]?: string | RegExp;
+  /** Exact values, in a list or separated by white space, or a pattern. */
+  [column in Column]?: string | string[] | RegExp;
 };
 
 /** One line of a table in `clients/`: some errors, and what they mean. */

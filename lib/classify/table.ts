@@ -7,8 +7,8 @@ import { MONGODB_ERRORS } from './clients/mongodb.js';
 import { NETWORK_ERRORS } from './clients/network.js';
 import { REDIS_ERRORS } from './clients/redis.js';
 import { SQL_ERRORS } from './clients/sql.js';
-import { COLUMNS, type Basics } from './columns.js';
-import { items, textField } from './field.js';
+import { columnsOf, type Columns } from './columns.js';
+import { field, isObject, readFields } from './field.js';
 import { anyOf, words, type Column, type Row } from './row.js';
 
 /**
@@ -32,53 +32,61 @@ class ColumnIndex {
   private readonly byWord = new Map<string, number[]>();
   private readonly patterns: [RegExp, number][] = [];
   private readonly anyPattern: RegExp | undefined;
-  private readonly read: (error: unknown, basics: Basics) => unknown;
 
   constructor(column: Column) {
-    this.read = COLUMNS[column];
-    ROWS.forEach(({ [column]: cell }, position) => {
+    for (const [position, { [column]: cell = [] }] of ROWS.entries()) {
       if (cell instanceof RegExp) this.patterns.push([cell, position]);
-      if (typeof cell !== 'string') return;
-      for (const word of words(cell)) {
-        this.byWord.set(word, [...(this.byWord.get(word) ?? []), position]);
-      }
-    });
+      else
+        for (const word of typeof cell === 'string' ? words(cell) : cell) this.add(word, position);
+    }
     const patterns = this.patterns.map(([pattern]) => pattern);
     this.anyPattern = patterns.length > 0 ? anyOf(...patterns) : undefined;
   }
 
   /** Adds the positions of those rows to `found`. */
-  search(error: unknown, basics: Basics, found: number[]): void {
-    const value = this.read(error, basics);
-    if (!value) return;
-    if (typeof value === 'string') this.searchFor(value, found);
-    else for (const each of items(value, MOST_VALUES)) this.searchFor(each, found);
+  search(value: unknown, found: number[]): void {
+    if (!Array.isArray(value)) return this.searchFor(value, found);
+    for (const each of value) this.searchFor(each, found);
+  }
+
+  private add(word: string, position: number): void {
+    this.byWord.set(word, [...(this.byWord.get(word) ?? []), position]);
   }
 
   private searchFor(value: unknown, found: number[]): void {
     if (typeof value !== 'string') return;
-    const listed = this.byWord.size > 0 ? this.byWord.get(value) : undefined;
-    if (listed) found.push(...listed);
+    const listed = this.byWord.get(value);
+    if (listed) for (const position of listed) found.push(position);
     if (!this.anyPattern?.test(value)) return;
     for (const [pattern, position] of this.patterns) if (pattern.test(value)) found.push(position);
   }
 }
 
-const MOST_VALUES = 16;
-const INDEXES = (Object.keys(COLUMNS) as Column[]).map((column) => new ColumnIndex(column));
+/** In the order of the columns. */
+const INDEXES = (Object.keys(columnsOf({})) as Column[]).map((column) => new ColumnIndex(column));
+
+function readColumns(error: unknown): Columns {
+  if (!isObject(error)) return columnsOf({ message: error });
+  const columns = readFields(error, columnsOf);
+  if (columns) return columns;
+  // A getter threw. The error may still be known by what can be read.
+  const [name, code, message] = ['name', 'code', 'message'].map((key) => field(error, key));
+  return columnsOf({ name, code, message });
+}
 
 /** The row of one error, leaving its causes aside. A thrown string counts as a message. */
 export function rowOf(error: unknown): Row | undefined {
-  const basics = {
-    name: textField(error, 'name'),
-    code: textField(error, 'code'),
-    message: typeof error === 'string' ? error.slice(0, 512) : textField(error, 'message'),
-  };
   const found: number[] = [];
-  for (const index of INDEXES) index.search(error, basics, found);
+  const columns = readColumns(error);
+  let at = 0;
+  for (const column in columns) {
+    const value = columns[column as Column];
+    if (value) INDEXES[at]?.search(value, found);
+    at++;
+  }
   let first = ROWS.length;
   for (const position of found) {
     if (position < first && (ROWS[position].only?.(error) ?? true)) first = position;
   }
-  return ROWS.at(first);
+  return first < ROWS.length ? ROWS[first] : undefined;
 }

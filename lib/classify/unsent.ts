@@ -23,11 +23,14 @@ export function wasUnsent(chain: Chain, rows: (Row | undefined)[]): boolean {
 }
 
 function failedToConnect(error: unknown, row: Row | undefined): boolean {
-  const grpcStatus = grpcStatusOf(error);
-  const unsent =
-    grpcStatus === undefined
-      ? (row?.unsent ?? SYSCALLS.test(textField(error, 'syscall')))
-      : grpcProgress(error, grpcStatus) === 'unsent';
   // A plain object is a remote handler's error, sent back as data: that handler ran.
-  return unsent && types.isNativeError(error);
+  return showsNoConnection(error, row) && types.isNativeError(error);
+}
+
+function showsNoConnection(error: unknown, row: Row | undefined): boolean {
+  const grpcStatus = grpcStatusOf(error);
+  if (grpcStatus !== undefined) return grpcProgress(error, grpcStatus) === 'unsent';
+  if (row?.unsent) return true;
+  const syscall = textField(error, 'syscall');
+  return syscall !== '' && SYSCALLS.test(syscall);
 }

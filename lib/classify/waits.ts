@@ -1,4 +1,4 @@
-import { headerMembers } from './headers.js';
+import type { HeaderLookup } from './headers.js';
 
 // The headers in which a server says how long to wait. Each wait is finite, and in milliseconds.
 
@@ -28,50 +28,49 @@ const DATE_WITH_ZONE =
 const ASCTIME = /^[a-z]{3} [a-z]{3} [ \d]?\d \d\d:\d\d:\d\d \d{4}$/i;
 
 /** The wait that `Retry-After` or one of its kin asks for. */
-export function askedWait(headers: unknown): number | undefined {
+export function askedWait(header: HeaderLookup): number | undefined {
   const exact: number[] = [];
   for (const name of IN_MILLISECONDS) {
-    for (const text of headerMembers(headers, name))
-      if (AMOUNT.test(text)) exact.push(Number(text));
+    for (const text of header(name)) if (AMOUNT.test(text)) exact.push(Number(text));
   }
-  return longest(exact) ?? longestOf(headerMembers(headers, 'retry-after'), headers);
+  return longest(exact) ?? longestOf(header('retry-after'), header);
 }
 
 /**
  * The time until a quota that is used up is renewed. Servers describe their quota on every response,
  * so its end is no wait while some is left. `presumed` takes it as used up if the headers do not say.
  */
-export function quotaWait(headers: unknown, presumed: boolean): number | undefined {
-  const resets = resetsInOneHeader(headers);
+export function quotaWait(header: HeaderLookup, presumed: boolean): number | undefined {
+  const resets = resetsInOneHeader(header);
   for (const names of QUOTAS) {
-    const reset = headerMembers(headers, names.reset);
+    const reset = header(names.reset);
     if (reset.length === 0) continue;
-    const remaining = headerMembers(headers, names.remaining);
+    const remaining = header(names.remaining);
     const usedUp =
       remaining.length === 0 ? presumed : remaining.some((left) => parseFloat(left) <= 0);
     if (usedUp) resets.push(...reset);
   }
-  return longestOf(resets, headers);
+  return longestOf(resets, header);
 }
 
 /** The IETF's later drafts: `limit=10, remaining=0, reset=5`, and `"burst";r=0;t=5` for each quota. */
-function resetsInOneHeader(headers: unknown): string[] {
-  const members = headerMembers(headers, 'ratelimit');
+function resetsInOneHeader(header: HeaderLookup): string[] {
+  const members = header('ratelimit');
   const usedUp = members.includes('remaining=0')
     ? members
     : members.filter((member) => /;\s*r=0(?:;|$)/.test(member));
   return usedUp.map((member) => /(?:^reset|;\s*t)=(\d+)/.exec(member)?.[1] ?? '');
 }
 
-function longestOf(texts: string[], headers: unknown): number | undefined {
-  return longest(texts.map((text) => toWait(text, headers)));
+function longestOf(texts: readonly string[], header: HeaderLookup): number | undefined {
+  return texts.length === 0 ? undefined : longest(texts.map((text) => toWait(text, header)));
 }
 
 /** From seconds, a Unix time or a date. */
-function toWait(text: string, headers: unknown): number {
+function toWait(text: string, header: HeaderLookup): number {
   if (AMOUNT.test(text) && Number(text) < LEAST_UNIX_SECONDS) return Number(text) * 1000;
   // A time is measured on the server's own clock where it gives it, so clocks need not agree.
-  const sentAt = toTime(headerMembers(headers, 'date')[0] ?? '');
+  const sentAt = toTime(header('date')[0] ?? '');
   return Math.max(0, toTime(text) - (Number.isNaN(sentAt) ? Date.now() : sentAt));
 }
 

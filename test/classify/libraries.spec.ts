@@ -4,9 +4,12 @@ import { z } from 'zod';
 import * as mini from 'zod/mini';
 import { startApp, type QueueServer } from '../deferred/queue-app.js';
 import { startPglite } from '../support/pglite-server.js';
-import { outcomeOf, PERMANENT } from './outcome.js';
+import { closeAll } from './loopback.js';
+import { answering, outcomeOf, PERMANENT } from './outcome.js';
 
 const mongoose = createRequire(import.meta.url)('mongoose');
+
+afterEach(closeAll);
 
 class NoSuchOrder extends UnrecoverableError {}
 
@@ -24,6 +27,15 @@ it.each<[string, () => unknown]>([
   ["BullMQ's RateLimitError", () => Promise.reject(Worker.RateLimitError())],
 ])('runs once: %s', async (_, work) => {
   expect(await outcomeOf(work)).toMatchObject(PERMANENT);
+});
+
+it.each([
+  [503, 3],
+  [200, 1],
+])('when Zod rejects the body of a %i, makes %i attempts', async (status, attempts) => {
+  const url = await answering(status);
+  const read = async () => z.object({ cents: z.number() }).parse(await (await fetch(url)).json());
+  expect(await outcomeOf(read)).toMatchObject({ attempts });
 });
 
 it("knows nothing of an app's own ValidationError", async () => {

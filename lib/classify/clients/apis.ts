@@ -57,14 +57,14 @@ export const API_ERRORS: Row[] = [
   {
     name: 'APIUserAbortError',
     className: 'APIUserAbortError',
-    message: /^Request was aborted\.$/,
+    message: ['Request was aborted.'],
     kind: 'permanent',
     aborted: true,
   },
   {
     name: 'APIConnectionError APIConnectionTimeoutError',
     className: 'APIConnectionError',
-    message: /^(?:Connection error|Request timed out)\.$/,
+    message: ['Connection error.', 'Request timed out.'],
     ...NO_CONNECTION,
   },
   // In the middle of a stream these have no status.

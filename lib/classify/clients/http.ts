@@ -18,7 +18,7 @@ export const HTTP_CLIENT_ERRORS: Row[] = [
 
   // fetch and undici
   {
-    message: /^(?:fetch failed|terminated)$/,
+    message: ['fetch failed', 'terminated'],
     only: (error) => field(error, 'name') === 'TypeError',
     kind: 'transient',
     yieldsTo: 'cause',
@@ -30,17 +30,17 @@ export const HTTP_CLIENT_ERRORS: Row[] = [
       UND_ERR_RES_CONTENT_LENGTH_MISMATCH`,
     kind: 'transient',
   },
-  { message: /^(?:bad port|unknown scheme)$/, kind: 'permanent', unsent: true },
+  { message: ['bad port', 'unknown scheme'], kind: 'permanent', unsent: true },
   {
     code: `
       UND_ERR_INVALID_ARG UND_ERR_NOT_SUPPORTED UND_ERR_REQ_CONTENT_LENGTH_MISMATCH
       UND_ERR_HEADERS_OVERFLOW UND_ERR_RES_EXCEEDED_MAX_SIZE`,
-    message: /^(?:redirect count exceeded|unexpected redirect)$/,
+    message: ['redirect count exceeded', 'unexpected redirect'],
     kind: 'permanent',
   },
 
   // axios
-  { code: 'ERR_NETWORK', message: /^stream has been aborted$/, kind: 'transient' },
+  { code: 'ERR_NETWORK', message: ['stream has been aborted'], kind: 'transient' },
   { message: /^Unsupported protocol /, kind: 'permanent', unsent: true },
   {
     code: `

@@ -15,11 +15,12 @@ export const LIBRARY_ERRORS: Row[] = [
   // Nest microservices
   { message: /^There is no matching message handler/, kind: 'permanent' },
 
-  // Zod and Valibot, then Joi and Yup
-  { name: 'ZodError $ZodError ValiError', kind: 'permanent' },
+  // Zod and Valibot, then Joi and Yup. What they rejected may be the body of a 503.
+  { name: 'ZodError $ZodError ValiError', kind: 'permanent', yieldsTo: 'lastResponse' },
   {
     name: 'ValidationError',
     only: (error) => field(error, 'isJoi') === true || field(error, 'inner') !== undefined,
     kind: 'permanent',
+    yieldsTo: 'lastResponse',
   },
 ];

@@ -39,10 +39,13 @@ export const REDIS_ERRORS: Row[] = [
   },
 
   // node-redis
-  { message: /^The client is offline$/, kind: 'transient', unsent: true },
+  { message: ['The client is offline'], kind: 'transient', unsent: true },
   {
-    message:
-      /^(?:Connection timeout|Socket closed unexpectedly|All the root nodes are unavailable)$/,
+    message: [
+      'Connection timeout',
+      'Socket closed unexpectedly',
+      'All the root nodes are unavailable',
+    ],
     kind: 'transient',
   },
   {

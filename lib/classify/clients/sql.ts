@@ -91,8 +91,8 @@ export const SQL_ERRORS: Row[] = [
   },
 
   // The classes of SQLSTATE, which all of these share
-  { sqlState: /^(?:08|53)/, kind: 'transient' },
-  { sqlState: /^(?:0A|21|22|23|28|3D|3F|42|44|54)/, kind: 'permanent' },
+  { sqlState: /^(?:08|53)\w{3}$/, kind: 'transient' },
+  { sqlState: /^(?:0A|21|22|23|28|3D|3F|42|44|54)\w{3}$/, kind: 'permanent' },
 
   // pg
   {
@@ -102,7 +102,7 @@ export const SQL_ERRORS: Row[] = [
     ),
     kind: 'transient',
   },
-  { message: /^Query values must be an array$/, kind: 'permanent' },
+  { message: ['Query values must be an array'], kind: 'permanent' },
 
   // postgres.js
   { code: 'CONNECTION_CLOSED CONNECT_TIMEOUT QUERY_TIMEOUT', kind: 'transient' },
