@@ -1,7 +1,32 @@
 import { field, isObject, items, textField, type Thrown } from './field.js';
 
-/** What a row can select errors by. Each is a string, a list of them, or else fits no row. */
-export function columnsOf(error: Thrown) {
+/** A value or several, or nothing where the error has no such thing. */
+type Cell = string | unknown[] | false | undefined;
+
+/** What a row can select errors by. */
+export interface Columns {
+  name: Cell;
+  code: Cell;
+  message: Cell;
+  /** Its class and those above. A minifier renames them, so give another column too if there is one. */
+  className: Cell;
+  /** Stripe, OpenAI and Anthropic say here what went wrong. */
+  type: Cell;
+  /** The codes in the body of a failed response. */
+  bodyCode: Cell;
+  /** 'throttled' or 'retry', where the AWS SDK itself would try again. */
+  awsAdvice: Cell;
+  smtpReply: Cell;
+  sqlState: Cell;
+  /** mysql2 knows MySQL's names only: it gives MariaDB's own errors a wrong `code`, or none. */
+  mysqlErrno: Cell;
+  /** Prisma's driver adapters put their own word for an error in its cause, a plain object. */
+  prismaKind: Cell;
+  mongoCode: Cell;
+  mongoLabel: Cell;
+}
+
+export function columnsOf(error: Thrown): Columns {
   const name = text(error.name);
   const code = text(error.code);
   const isPrisma = name.startsWith('PrismaClient');
@@ -12,25 +37,18 @@ export function columnsOf(error: Thrown) {
     name,
     code: isPrisma ? code || text(error.errorCode) : code,
     message: text(error.message),
-    /** A minifier renames classes, so a row needs another column too wherever there is one. */
     className: classNames(error.constructor),
-    /** Stripe, OpenAI and Anthropic leave `name` as 'Error', and say it here. */
     type: text(error.type),
-    /** The codes in the body of a failed response. */
     bodyCode: isObject(error.response) && bodyCodes(error.response as Thrown),
     awsAdvice: isObject(error.$metadata) && awsAdvice(error),
     smtpReply: digits(error.responseCode),
     sqlState: text(sqlState(error, code, passedOn)),
-    /** mysql2 knows MySQL's names only: it gives MariaDB's own errors a wrong `code`, or none. */
     mysqlErrno: error.sqlState === undefined ? passedOn : digits(error.errno),
-    /** Prisma's driver adapters put their own word for an error in its cause, a plain object. */
     prismaKind: name === '' && text(error.kind),
     mongoCode: isMongo && digits(error.code),
     mongoLabel: isMongo && mongoLabels(error),
   };
 }
-
-export type Columns = ReturnType<typeof columnsOf>;
 
 /** A message may hold a whole body. */
 const LONGEST_TEXT = 512;
@@ -80,7 +98,7 @@ function parsed(body: unknown): unknown {
   }
 }
 
-/** What the AWS SDK itself would retry, by the service's model or having corrected its clock. */
+/** The SDK goes by the service's model, and tries again once it has corrected its clock. */
 function awsAdvice({ $metadata, $retryable }: Thrown): string | undefined {
   if (field($retryable, 'throttling') === true) return 'throttled';
   return isObject($retryable) || field($metadata, 'clockSkewCorrected') ? 'retry' : undefined;
