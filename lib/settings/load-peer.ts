@@ -2,7 +2,7 @@ import satisfies from 'semver/functions/satisfies.js';
 import { RetryConfigError } from './setting.js';
 
 export interface LeastVersion {
-  /** The oldest release that works, such as `'8.11.0'`. */
+  /** The oldest release that works, such as `'8.6.0'`. */
   least: string;
   /** Imports the peer's package.json, which a bundle then carries along with the peer. */
   manifest: () => Promise<{ default: { version: string } }>;
@@ -19,7 +19,7 @@ export interface LeastVersion {
  *
  * @example
  * const { default: pg } = await loadPeer('DeferredRetryModule', 'pg', () => import('pg'), {
- *   least: '8.11.0',
+ *   least: '8.6.0',
  *   manifest: () => import('pg/package.json', { with: { type: 'json' } }),
  * });
  */

@@ -1,27 +1,26 @@
 import assert from 'node:assert/strict';
 
 const FOR_USERS =
-  /^(dist\/(esm|cjs)\/.+\.(js|d\.ts)|(dist\/cjs\/)?package\.json|README\.md|LICENSE)$/;
+  /^(dist\/(esm|cjs)\/.+\.(js|d\.ts)|(dist\/cjs\/)?package\.json|(README|CHANGELOG)\.md|LICENSE)$/;
 
-export async function checkTarball(clone, { sources, files }) {
+export async function checkTarball(clone, { sources, files, manifest }) {
   assert.deepEqual(
     files.filter((file) => !FOR_USERS.test(file)),
     [],
   );
+  assert.ok(files.includes('CHANGELOG.md'), 'The tarball has no changelog.');
+  const { peerDependencies, peerDependenciesMeta } = manifest;
+  const required = Object.keys(peerDependencies).filter((name) => !peerDependenciesMeta[name]);
+  assert.deepEqual(required, ['@nestjs/common', '@nestjs/core', 'reflect-metadata', 'rxjs']);
+  // With any other range, npm refuses an app that has a prerelease, or a major that is yet to come.
+  for (const name in peerDependenciesMeta) assert.equal(peerDependencies[name], '*', name);
   await clone.run('publint', 'run', '--strict', sources.tarball);
   await clone.run('attw', sources.tarball);
 }
 
-/** An app with the four required peers, and none of the optional ones. */
-export async function checkBareApp(app, { sources, manifest }) {
-  const { peerDependencies, peerDependenciesMeta, exports } = manifest;
-  const required = Object.keys(peerDependencies).filter((name) => !peerDependenciesMeta[name]);
-  assert.deepEqual(required, ['@nestjs/common', '@nestjs/core', 'reflect-metadata', 'rxjs']);
-  app.copyFixture('bare');
-  app.write('package.json', { private: true });
-  await app.install(sources.tarball, ...required, 'typescript@~6.0', '@types/node@20');
-  await app.run('node', 'without-peers.mjs');
-
+/** The declarations must compile in an app that has none of the optional peers. */
+export async function checkTypes(app, { exports }) {
+  await app.install('typescript@~6.0', '@types/node@20');
   // The options and the queue of ./deferred have BullMQ's own types.
   const entries = Object.keys(exports).filter(
     (entry) => !['./deferred', './package.json'].includes(entry),
@@ -40,7 +39,4 @@ export async function checkBareApp(app, { sources, manifest }) {
   };
   app.write('tsconfig.json', { compilerOptions, files });
   await app.run('tsc');
-
-  await app.install('bullmq@6');
-  await app.run('node', 'without-drivers.mjs');
 }

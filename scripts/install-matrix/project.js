@@ -32,7 +32,7 @@ export class Project {
 
   /** With the machine's own Node, for which its npm was made. */
   install(...packages) {
-    const flags = ['--no-audit', '--no-fund', '--prefer-offline'];
+    const flags = ['--no-audit', '--no-fund', '--prefer-offline', '--loglevel=error'];
     return new Project(this.directory).run('npm', 'install', ...flags, ...packages);
   }
 

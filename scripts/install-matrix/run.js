@@ -1,15 +1,20 @@
 // Packs the last commit, and installs it into fresh apps outside the checkout.
-// An argument picks the checks whose name contains it: npm run test:install -- 'Nest 10'
+// A pattern picks checks by name, and may be followed by another commit to pack:
+// npm run test:install -- 'Nest 10|pnpm' HEAD~1
 import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 import { CELLS, nameOf } from './cells.js';
 import { checkApp } from './check-app.js';
-import { checkBareApp, checkTarball } from './check-package.js';
+import { checkTarball } from './check-package.js';
+import { PEER_CHECKS } from './check-peers.js';
 import { Project } from './project.js';
+import { ScenarioApp } from './scenario-app.js';
+import { Tools } from './tools.js';
 
 const AT_ONCE = 2;
+const [pattern = '', commit = 'HEAD'] = process.argv.slice(2);
 
 const checkout = new Project(fileURLToPath(new URL('../..', import.meta.url)));
 const workspace = mkdtempSync(join(tmpdir(), 'retryable-install-'));
@@ -18,6 +23,7 @@ const clone = project('clone');
 
 async function pack() {
   await checkout.run('git', 'clone', '--quiet', '.', clone.directory);
+  await clone.run('git', 'checkout', '--quiet', commit);
   symlinkSync(checkout.path('node_modules'), clone.path('node_modules'));
   const [{ filename, files }] = JSON.parse(await clone.run('npm', 'pack', '--json', '--silent'));
   return {
@@ -28,27 +34,23 @@ async function pack() {
   };
 }
 
-const nodes = new Map();
-
-function nodeOf(version) {
-  const install = async (holder) => {
-    holder.write('package.json', { private: true, allowScripts: { node: true } });
-    await holder.install(`node@${version}`);
-    return holder.path('node_modules/node/bin/node');
-  };
-  if (!nodes.has(version)) nodes.set(version, install(project(`node-${version}`)));
-  return nodes.get(version);
-}
+const tools = new Tools(project);
 
 const checks = [
   ...CELLS.map((cell, i) => ({
     name: nameOf(cell),
-    check: async (packed) => checkApp(project(`app-${i}`, await nodeOf(cell.node)), cell, packed),
+    check: async (packed) => {
+      const node = join(await tools.install('node', cell.node), 'bin/node');
+      await checkApp(project(`app-${i}`, node), cell, packed);
+    },
   })),
-  { name: 'Only the required peers', check: (packed) => checkBareApp(project('bare'), packed) },
+  ...Object.entries(PEER_CHECKS).map(([name, check], i) => ({
+    name,
+    check: (packed) => check(new ScenarioApp(project(`peers-${i}`), packed), packed),
+  })),
   { name: 'Contents, publint and attw', check: (packed) => checkTarball(clone, packed) },
-].filter(({ name }) => name.includes(process.argv[2] ?? ''));
-if (checks.length === 0) throw new Error(`No check has '${process.argv[2]}' in its name.`);
+].filter(({ name }) => new RegExp(pattern).test(name));
+if (checks.length === 0) throw new Error(`No check has '${pattern}' in its name.`);
 
 async function work(packed) {
   for (let next; (next = checks.shift());) {
@@ -64,7 +66,7 @@ async function work(packed) {
   }
 }
 
-const packed = await pack();
+const packed = { ...(await pack()), tools };
 await Promise.all(Array.from({ length: AT_ONCE }, () => work(packed)));
 if (process.exitCode) console.error(`The apps are kept in ${workspace}`);
 else rmSync(workspace, { recursive: true });

@@ -3,3 +3,4 @@ import './two-services.js';
 import './routes.js';
 import './providers.js';
 import './telemetry.js';
+import './microservice.js';

@@ -1,11 +1,12 @@
 import type { TestContext } from 'node:test';
 import type { ModuleMetadata } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
+import { Adapter } from './adapter.js';
 
 /** Starts an app on a free loopback port, until the test ends. */
 export async function serve(t: TestContext, metadata: ModuleMetadata) {
   const module = { module: class App {}, ...metadata };
-  const app = await NestFactory.create(module, {
+  const app = await NestFactory.create(module, new Adapter(), {
     logger: false,
     abortOnError: false,
     forceCloseConnections: true,
