@@ -36,11 +36,13 @@ export function startConsumer(
       return WorkerJob;
     }
 
-    /** BullMQ would ask a backend that refuses (read-only, full) again with no pause. */
     protected override async moveToActive(...args: [token: string]): Promise<Job> {
+      // Early BullMQ 5 would fetch a job while stopping, and then drop it until its lease ends.
+      if (this.isPaused() || this.closing) return undefined as never;
       try {
         return await super.moveToActive(...args);
       } catch (error) {
+        // BullMQ would ask a backend that refuses (read-only, full) again with no pause.
         if (!this.closing) await sleep(ASK_AGAIN_MS);
         throw error;
       }

@@ -39,7 +39,7 @@ const pageReaders = {
 /** On Redis any other id could name one of the queue's own keys, such as 'wait'. */
 const JOB_ID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 
-/** Each method rejects with `DeferredQueueError` if the backend does not answer within 5 s. */
+/** Each method rejects with `DeferredQueueError` if the backend is silent for 5 s. */
 @Injectable()
 export class DeferredRetryService {
   private readonly producer: Producer;
@@ -73,8 +73,7 @@ export class DeferredRetryService {
     return this.withJob('retry', id, (job) =>
       job.retry('failed').then(
         () => true,
-        // BullMQ's own codes are negative: the job is gone, or is not a dead letter.
-        (error: { code?: unknown }) => (Number(error.code) < 0 ? false : Promise.reject(error)),
+        (error: Error) => (isNoDeadLetter(error) ? false : Promise.reject(error)),
       ),
     );
   }
@@ -96,4 +95,9 @@ export class DeferredRetryService {
       return job !== undefined && act(job);
     });
   }
+}
+
+/** BullMQ's refusal to retry a job has a negative code, or in early releases only the script's name. */
+function isNoDeadLetter({ code, message }: NodeJS.ErrnoException): boolean {
+  return Number(code) < 0 || message.endsWith('. reprocessJob');
 }

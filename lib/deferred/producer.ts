@@ -1,4 +1,5 @@
 import type { Queue, QueueOptions } from 'bullmq';
+import { NoAnswerError, SendQueue } from '../time/send-queue.js';
 import { CONFIRM_WITHIN_MS, type Backend, type ProducerLink } from './backends/backend.js';
 import { DeferredQueueError } from './deferred-queue.error.js';
 import type { QueueLog } from './queue-log.js';
@@ -10,11 +11,13 @@ export interface Destination {
   readonly log: QueueLog;
 }
 
-/** Sends commands to the queue. Each is confirmed in time or fails with `DeferredQueueError`. */
+/** Sends commands to the queue. Each is confirmed in its turn or fails with `DeferredQueueError`. */
 export class Producer {
   private destination: Destination | undefined;
-  /** Commands given during boot, before the module had its options. */
-  private readonly early: (() => void)[] = [];
+  private onConfigured!: () => void;
+  /** For commands given during boot, before the module had its options. */
+  private readonly configured = new Promise<void>((resolve) => (this.onConfigured = resolve));
+  private readonly sendQueue = new SendQueue(CONFIRM_WITHIN_MS);
   /** Opened on first use, so that an app which fails at start-up leaves no connection behind. */
   private opened: { link: ProducerLink; queue: Queue } | undefined;
   private disconnected = false;
@@ -27,52 +30,42 @@ export class Producer {
 
   sendTo(destination: Destination): void {
     this.destination = destination;
-    for (const begin of this.early.splice(0)) begin();
+    this.onConfigured();
   }
 
-  // One promise and no `await`: on Node 20, each promise of a process with async context is dear.
+  // No `await`: on Node 20, each promise of a process with async context is dear.
   send<T>(command: (queue: Queue) => Promise<T>): Promise<T> {
-    let resolve: (result: T) => void;
-    let reject: (error: Error) => void;
-    const confirmation = new Promise<T>((...settlers) => ([resolve, reject] = settlers));
     let sentOn: ProducerLink | undefined;
+    let failure: Error | undefined;
 
-    const settle = (): boolean => {
-      clearTimeout(limit);
-      const wasPending = this.pending.delete(confirmation);
-      if (this.closed) this.disconnectIfIdle();
-      return wasPending;
+    // The options or a connection may come after the caller was told that nothing will be stored.
+    const begin = (): Promise<T> => {
+      if (failure) throw failure;
+      const { link, queue } = this.open();
+      return link.whenConnected(() => {
+        if (failure) throw failure;
+        sentOn = link;
+        return command(queue);
+      });
     };
-    const fail = (cause: Error): void => {
-      if (!settle()) return;
-      // ioredis lists the command's arguments, and so the job's, and Nest logs an error's cause.
-      Reflect.deleteProperty(cause, 'command');
-      this.destination?.log.backendFault(cause);
-      reject(new DeferredQueueError(sentOn?.provesNothingWritten(cause) === false, cause));
-    };
-    const transmit = (): void => {
-      const { link, queue } = this.opened!;
-      sentOn = link;
-      command(queue).then((result) => settle() && resolve(result), fail);
-    };
-    const begin = (): void => {
-      if (!this.pending.has(confirmation)) return;
-      try {
-        const connecting = this.open().link.connected();
-        if (connecting) connecting.then(() => this.pending.has(confirmation) && transmit(), fail);
-        else transmit();
-      } catch (cause) {
-        fail(cause as Error);
-      }
-    };
-
-    const limit = setTimeout(
-      () => fail(new Error(`No answer within ${CONFIRM_WITHIN_MS} ms`)),
-      CONFIRM_WITHIN_MS,
-    );
+    const confirmation: Promise<T> = this.sendQueue
+      .send(this.destination ? begin : () => this.configured.then(begin))
+      .then(
+        (result) => {
+          this.settle(confirmation);
+          return result;
+        },
+        (cause: Error) => {
+          failure = cause;
+          if (cause instanceof NoAnswerError) sentOn?.reconnect?.();
+          this.settle(confirmation);
+          // ioredis lists the command's arguments, and so the job's, and Nest logs an error's cause.
+          Reflect.deleteProperty(cause, 'command');
+          this.destination?.log.backendFault(cause);
+          throw new DeferredQueueError(sentOn?.provesNothingWritten(cause) === false, cause);
+        },
+      );
     this.pending.add(confirmation);
-    if (this.destination) begin();
-    else this.early.push(begin);
     return confirmation;
   }
 
@@ -95,6 +88,11 @@ export class Producer {
     queue.on('error', log.backendFault);
     this.disconnected = false;
     return (this.opened = { link, queue });
+  }
+
+  private settle(confirmation: Promise<unknown>): void {
+    this.pending.delete(confirmation);
+    if (this.closed) this.disconnectIfIdle();
   }
 
   private disconnectIfIdle(): void {

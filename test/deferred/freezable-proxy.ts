@@ -25,6 +25,10 @@ export async function startFreezableProxy(server: TestServer) {
       frozen = true;
       for (const socket of sockets) socket.pause();
     },
+    /** Leaves the open connections frozen for good, as a failover does, and serves new ones. */
+    strand() {
+      for (const socket of sockets) socket.pause();
+    },
     thaw() {
       frozen = false;
       for (const socket of sockets) socket.resume();

@@ -118,6 +118,16 @@ onRealBackends('an outage', (server) => {
 });
 
 describe('Redis', () => {
+  it('gets a new connection once a call has gone unanswered', async () => {
+    const proxy = closeAfterTest(await startFreezableProxy(stopAfterTest(await startRedis())));
+    const { orders, reaches } = await startApp(proxy.server, { module: { worker: false } });
+    await reaches();
+    proxy.strand();
+    await expect(orders.notify()).rejects.toThrow(DeferredQueueError);
+    await eventually(() => orders.notify(), 3000);
+    await reaches({ waiting: 1 });
+  });
+
   it('keeps its keys under keyPrefix, and says that a full server stored nothing', async () => {
     const server = stopAfterTest(await startRedis());
     const redis = { host: '127.0.0.1', port: server.port, keyPrefix: 'shop:' };

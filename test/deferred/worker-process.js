@@ -1,16 +1,19 @@
 // A worker, run as a process of its own on the built package. Its argument is JSON: the module's
-// options, and the order service's URL.
+// options, more options for @Deferred, and the order service's URL.
 import 'reflect-metadata';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import { RetryContext, RetryModule } from 'nestjs-retryable';
 import { Deferred, DeferredRetryModule } from 'nestjs-retryable/deferred';
 
-const { module, ordersUrl } = JSON.parse(process.argv[2]);
+const { module, ordersUrl, policy } = JSON.parse(process.argv[2]);
 
 class Orders {
   async notify(what) {
     if (what === 'crash') process.kill(process.pid, 'SIGKILL');
+    if (what === 'crash soon') await sleep(50).then(() => process.kill(process.pid, 'SIGKILL'));
+    if (what === 'slow') return sleep(150);
     if (what === 'hang') await new Promise(() => {});
     if (what === 'busy') throw Object.assign(new Error('Busy'), { code: 'BUSY' });
     const response = await fetch(`${ordersUrl}/orders/${what}/paid`, {
@@ -23,6 +26,7 @@ class Orders {
 }
 const deferred = Deferred({
   backoff: (attempt, error) => (error.code === 'BUSY' ? '1h' : Math.min(50 * 2 ** attempt, 3000)),
+  ...policy,
 });
 const notify = Object.getOwnPropertyDescriptor(Orders.prototype, 'notify');
 deferred(Orders.prototype, 'notify', notify);

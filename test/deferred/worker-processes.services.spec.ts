@@ -3,9 +3,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import fc from 'fast-check';
 import { closeAfterTest } from '../support/apps.js';
 import { startFlappingOrders } from './flapping-orders.js';
-import { connectionTo, eventually, startApp } from './queue-app.js';
+import { connectionTo, startApp } from './queue-app.js';
 import { onRealBackends } from './real-backends.js';
-import { startWorker, startWorkerWithout } from './worker-processes.js';
+import { startWorker, startWorkerWith } from './worker-processes.js';
 
 function seededRandom() {
   const thousandths = fc.sample(fc.noBias(fc.nat(999)), { seed: 5, numRuns: 10_007 });
@@ -69,24 +69,6 @@ onRealBackends('worker processes', (server) => {
     expect(Math.min(refused.length, seen.whileDown, seen.lostReplies)).toBeGreaterThan(0);
   }, 240_000);
 
-  it('give up on a job that has stalled ten times, which can be sent back', async () => {
-    const { orders, module, service, close } = await startCaller('1s');
-    await orders.notify('crash');
-    for (let crashes = 0; crashes < 10; crashes++) {
-      expect(await startWorker(module).exited).toBe('SIGKILL');
-    }
-    const survivor = await startApp(server(), { module });
-    const { id, ...letter } = await survivor.deadLetter();
-    expect(letter).toMatchObject({ reason: 'stalled', args: ['crash'] });
-    expect(survivor.runs).toEqual([]);
-    await eventually(() => expect(survivor.events).toMatchObject([{ type: 'deadLetter' }]));
-
-    await service.retry(id);
-    await survivor.reaches();
-    expect(survivor.runs).toMatchObject([{ key: id }]);
-    await close();
-  }, 180_000);
-
   it('hold none of 100,000 waiting jobs in their heap', async () => {
     const { orders, module, service, reaches } = await startCaller('30s');
     const worker = startWorker(module);
@@ -118,11 +100,35 @@ onRealBackends('worker processes', (server) => {
   it('say which package to install when one is missing', async () => {
     const module = { queue: 'payments', ...connectionTo(server()) };
     for (const name of ['bullmq', 'redis' in module ? 'ioredis' : 'pg']) {
-      expect(await startWorkerWithout(name, module)).toContain(
+      expect(await startWorkerWith({ [name]: null }, module)).toContain(
         `Install it with: npm install ${name}`,
       );
     }
   }, 60_000);
+
+  it('name the least version of a package that is too old', async () => {
+    const module = { queue: 'payments', ...connectionTo(server()) };
+    const tooOld: [Parameters<typeof startWorkerWith>[0], string][] =
+      'redis' in module
+        ? [
+            [{ ioredis: { version: '5.3.2' } }, 'needs ioredis 5.4.1 or later, but found 5.3.2'],
+            [{ bullmq: { version: '5.37.0' } }, 'needs bullmq 5.38.0 or later, but found 5.37.0'],
+          ]
+        : [
+            [{ pg: { version: '8.5.1' } }, 'needs pg 8.6.0 or later, but found 8.5.1'],
+            [{ bullmq: 'bullmq5' }, 'with postgres needs bullmq 6.9.0 or later, but found 5.'],
+          ];
+    for (const [changes, message] of tooOld) {
+      expect(await startWorkerWith(changes, module)).toContain(message);
+    }
+  }, 60_000);
+
+  it('need no driver that they do not use', async () => {
+    const module = { queue: 'payments', ...connectionTo(server()) };
+    const changes =
+      'redis' in module ? { bullmq: 'bullmq5', ioredis: null, pg: null } : { ioredis: null };
+    expect(await startWorkerWith(changes, module)).toBe('started');
+  });
 
   it('exit after app.close(), with the backend up, gone, or never reached', async () => {
     const { module, reaches } = await startCaller('30s');

@@ -8,20 +8,42 @@ import {
   readdirSync,
   rmSync,
   symlinkSync,
+  writeFileSync,
 } from 'node:fs';
+import { createRequire } from 'node:module';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { promisify } from 'node:util';
+import { hasPostgresBackend } from './real-backends.js';
 
 const root = fileURLToPath(new URL('../..', import.meta.url));
 const children: ChildProcess[] = [];
 let directory: string;
 
+/** For a package: the one to install in its place, a version for it to claim, or null for none. */
+type Changes = Record<string, string | { version: string } | null>;
+
+function install(app: string, changes: Changes) {
+  mkdirSync(join(app, 'node_modules'));
+  for (const name of readdirSync(join(root, 'node_modules'))) {
+    const change = name in changes ? changes[name] : name;
+    const path = join(app, 'node_modules', name);
+    if (typeof change === 'string') symlinkSync(join(root, 'node_modules', change), path);
+    else if (change) {
+      mkdirSync(path);
+      const main = createRequire(import.meta.url).resolve(name);
+      writeFileSync(join(path, 'index.js'), `module.exports = require(${JSON.stringify(main)});`);
+      writeFileSync(join(path, 'package.json'), JSON.stringify({ name, ...change }));
+    }
+  }
+}
+
 // A private build, so that the tests neither need dist/ nor disturb it.
 beforeAll(async () => {
   directory = mkdtempSync(join(tmpdir(), 'retryable-worker-'));
-  symlinkSync(join(root, 'node_modules'), join(directory, 'node_modules'));
+  install(directory, { bullmq: hasPostgresBackend ? 'bullmq' : 'bullmq5' });
   copyFileSync(join(root, 'package.json'), join(directory, 'package.json'));
   copyFileSync(join(root, 'test/deferred/worker-process.js'), join(directory, 'worker.js'));
   const tsc = ['node_modules/typescript/bin/tsc', '-p', 'tsconfig.build.json', '--noCheck'];
@@ -33,10 +55,14 @@ afterEach(() => children.splice(0).forEach((child) => child.kill('SIGKILL')));
 afterAll(() => rmSync(directory, { recursive: true }));
 
 /** Starts worker-process.js, which is killed when the test ends. */
-export function startWorker(module: object, ordersUrl?: string) {
-  const child = fork(join(directory, 'worker.js'), [JSON.stringify({ module, ordersUrl })], {
-    execArgv: ['--expose-gc'],
-  });
+export function startWorker(module: object, ordersUrl?: string, policy?: object) {
+  const child = fork(
+    join(directory, 'worker.js'),
+    [JSON.stringify({ module, ordersUrl, policy })],
+    {
+      execArgv: ['--expose-gc'],
+    },
+  );
   children.push(child);
   const exited = once(child, 'exit').then(([code, signal]) => code ?? signal);
   return {
@@ -49,20 +75,18 @@ export function startWorker(module: object, ordersUrl?: string) {
   };
 }
 
-/** What a worker prints as it fails in an installation that lacks one package. */
-export async function startWorkerWithout(missing: string, module: object): Promise<string> {
-  const installation = join(mkdtempSync(`${directory}-`), 'app');
-  const packages = join(installation, 'node_modules');
-  cpSync(directory, installation, {
-    recursive: true,
-    filter: (path) => !path.endsWith('node_modules'),
+/** Starts a worker in an installation of its own. Gives 'started', or what it printed as it failed. */
+export async function startWorkerWith(changes: Changes, module: object): Promise<string> {
+  const app = mkdtempSync(join(directory, '..', 'retryable-installation-'));
+  cpSync(directory, app, { recursive: true, filter: (path) => !path.endsWith('node_modules') });
+  install(app, changes);
+  const child = fork(join(app, 'worker.js'), [JSON.stringify({ module })], {
+    execArgv: [],
+    silent: true,
   });
-  mkdirSync(packages);
-  for (const name of readdirSync(join(root, 'node_modules'))) {
-    if (name !== missing) symlinkSync(join(root, 'node_modules', name), join(packages, name));
-  }
-  const args = [join(installation, 'worker.js'), JSON.stringify({ module })];
-  const { stderr } = await promisify(execFile)(process.execPath, args).catch((failure) => failure);
-  rmSync(join(installation, '..'), { recursive: true });
-  return stderr;
+  children.push(child);
+  const started = once(child, 'message').then(([message]) => message as string);
+  const outcome = await Promise.race([started, text(child.stderr!)]);
+  rmSync(app, { recursive: true });
+  return outcome;
 }

@@ -14,9 +14,11 @@ export interface Link {
 }
 
 export interface ProducerLink extends Link {
-  /** Resolves once a command can be sent, and rejects if the next try to connect fails. */
-  connected(): Promise<void> | undefined;
+  /** Calls `send` once a command would leave at once, and rejects if the next try to connect fails. */
+  whenConnected<T>(send: () => Promise<T>): Promise<T>;
   provesNothingWritten(error: unknown): boolean;
+  /** A command went unanswered. For a link whose every command would take that same connection. */
+  reconnect?(): void;
 }
 
 export interface Backend {
@@ -29,5 +31,11 @@ export interface Backend {
 
 export type ReportFault = (error: Error) => void;
 
-/** How long the backend has to confirm a command. */
+/** How long the backend may be silent before a command fails. */
 export const CONFIRM_WITHIN_MS = 5000;
+
+/**
+ * For the drivers' own timers, which replace a connection that is silent from the start. It is long
+ * since they also count time in a pool's queue, and time for which a burst blocked the event loop.
+ */
+export const CONNECT_WITHIN_MS = 15_000;

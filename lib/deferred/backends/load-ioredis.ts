@@ -5,8 +5,8 @@ import { RetryConfigError } from '../../settings/setting.js';
 import type { Bullmq } from './backend.js';
 import { clientOfBullmq, isBullmq5 } from './bullmq5.js';
 
-/** The first with `socketTimeout`, without which a connection that has gone silent is kept for good. */
-const LEAST_IOREDIS = '5.4.0';
+/** `socketTimeout` came in 5.4.0, which prints a line for every reply while it is set. */
+const LEAST_IOREDIS = '5.4.1';
 
 export type CreateClient = (options: RedisOptions) => Redis;
 

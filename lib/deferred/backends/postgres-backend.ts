@@ -1,8 +1,12 @@
-import type { BackendFactory, IQueueBackend } from 'bullmq';
+import { EventEmitter } from 'node:events';
+import type { BackendFactory, IQueueBackend, PostgresConnection } from 'bullmq';
 import type { Backend, Bullmq, ProducerLink, ReportFault } from './backend.js';
 import { loadPeer } from '../../settings/load-peer.js';
 import type { PostgresOptions } from '../deferred-retry.options.js';
 import { QueuePool } from './queue-pool.js';
+
+/** Behind a pooler no job is announced, so an idle worker looks at least this often. */
+const POOLED_POLL_SECONDS = 0.5;
 
 export async function loadPostgresBackend(
   bullmq: Bullmq,
@@ -15,16 +19,32 @@ export async function loadPostgresBackend(
     manifest: () => import('pg/package.json', { with: { type: 'json' } }),
   });
 
-  /** BullMQ would keep the failure of a first connection for good. The pool prepares itself instead. */
   class Connection extends bullmq.PostgresConnection {
+    declare readonly pool: QueuePool;
+
+    /** BullMQ would keep the failure of a first connection for good. The pool prepares itself instead. */
     override async waitUntilReady(): Promise<void> {}
+
+    /** Its `LISTEN` and its name would stay in a pooler's session, so there it is a deaf stand-in. */
+    override async getListenClient(): ReturnType<PostgresConnection['getListenClient']> {
+      await this.pool.prepared();
+      if (!this.pool.behindPooler) return super.getListenClient();
+      return Object.assign(new EventEmitter(), { query: async () => ({ rows: [] }) });
+    }
+  }
+
+  class QueueBackend extends bullmq.PostgresQueueBackend {
+    override waitForJob(seconds: number): ReturnType<IQueueBackend['waitForJob']> {
+      const { behindPooler } = (this.connection as Connection).pool;
+      return super.waitForJob(behindPooler ? Math.min(seconds, POOLED_POLL_SECONDS) : seconds);
+    }
   }
 
   // A pool each, so that a burst of calls cannot keep the worker from renewing its leases.
   function link(): ProducerLink {
     const pool = new QueuePool(bullmq, pg, config, report);
     const factory: BackendFactory<IQueueBackend, never> = (queue, options, role) =>
-      new bullmq.PostgresQueueBackend(
+      new QueueBackend(
         new Connection(pool),
         queue,
         options,
@@ -34,7 +54,7 @@ export async function loadPostgresBackend(
     return {
       options: { connection: pool },
       factory,
-      connected: () => pool.prepared(),
+      whenConnected: (send) => pool.whenConnected(send),
       provesNothingWritten: (error) => pool.provesNothingWritten(error),
       destroy: () => pool.destroy(),
     };

@@ -1,6 +1,7 @@
 import type pg from 'pg';
 import type { PostgresOptions } from '../deferred-retry.options.js';
-import { type Bullmq, CONFIRM_WITHIN_MS, type ReportFault } from './backend.js';
+import { type Bullmq, CONNECT_WITHIN_MS, type ReportFault } from './backend.js';
+import { isPooled, queryWithSetting } from './pooler.js';
 
 /** After this long, a connection that has not answered is replaced. */
 const QUERY_TIMEOUT_MS = 30_000;
@@ -14,10 +15,16 @@ const SESSION_ENDED = /^(08|57P)/;
 export class QueuePool {
   private readonly pool: pg.Pool;
   private readonly schema: string;
+  private readonly searchPath: string;
   private readonly clients = new Set<pg.PoolClient>();
   private readonly unsent = new WeakSet<object>();
   private preparing: Promise<void> | undefined;
   private isPrepared = false;
+  /** Connections taken out for commands that are about to query, and how many such commands run. */
+  private readonly reserved: pg.PoolClient[] = [];
+  private reservations = 0;
+  /** Known after first contact. A pooler may lend our sessions to others, so nothing is left in them. */
+  behindPooler = false;
 
   constructor(
     private readonly bullmq: Bullmq,
@@ -26,9 +33,9 @@ export class QueuePool {
     private readonly report: ReportFault,
   ) {
     this.schema = schema;
+    this.searchPath = `search_path TO ${bullmq.quoteSchemaName(schema)}, public`;
     this.pool = new driver.Pool({
-      // Just inside the limit, so that a call which never got a connection is told so.
-      connectionTimeoutMillis: CONFIRM_WITHIN_MS - 500,
+      connectionTimeoutMillis: CONNECT_WITHIN_MS,
       keepAlive: true,
       ...config,
     });
@@ -62,15 +69,31 @@ export class QueuePool {
     }
   }
 
+  /** Keeps a connection for the first query of `send`, which so never begins by waiting for one. */
+  async whenConnected<T>(send: () => Promise<T>): Promise<T> {
+    if (!this.isPrepared) await this.prepared();
+    this.reserved.push(await this.checkOut());
+    this.reservations++;
+    try {
+      return await send();
+    } finally {
+      // It may have made no query.
+      if (this.reserved.length > --this.reservations) this.reserved.pop()!.release();
+    }
+  }
+
   async query(text: string, values?: readonly unknown[]): Promise<pg.QueryResult> {
-    const client = await this.connect();
+    const client = this.reserved.pop() ?? (await this.connect());
     let broken = false;
     try {
       const query = { text, values: values as unknown[], query_timeout: QUERY_TIMEOUT_MS };
-      return await client.query(query);
+      return await (this.behindPooler
+        ? queryWithSetting(client, this.searchPath, query)
+        : client.query(query));
     } catch (error) {
-      broken = !this.wasRolledBack(error);
-      throw broken ? this.lostConnection(error) : error;
+      const refused = this.wasRolledBack(error);
+      broken = !refused || this.behindPooler;
+      throw refused ? error : this.lostConnection(error);
     } finally {
       client.release(broken);
     }
@@ -95,10 +118,11 @@ export class QueuePool {
     this.clients.add(client);
     // The query in flight gets the error too; a client without a listener would crash the process.
     client.on('error', () => {});
-    // A start-up parameter would be replaced by the `options` of a URL.
-    await releasingOnFailure(client, () =>
-      client.query(`SET search_path TO ${this.bullmq.quoteSchemaName(this.schema)}, public`),
-    );
+    await releasingOnFailure(client, async () => {
+      if (await isPooled(client)) this.behindPooler = true;
+      // A start-up parameter would be replaced by the `options` of a URL.
+      else await client.query(`SET ${this.searchPath}`);
+    });
     return client;
   }
 

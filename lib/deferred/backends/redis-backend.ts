@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { nextTick } from 'node:process';
 import type { RedisOptions } from 'bullmq';
 import type { Redis } from 'ioredis';
-import { type Backend, type Bullmq, CONFIRM_WITHIN_MS, type Link } from './backend.js';
+import { type Backend, type Bullmq, CONNECT_WITHIN_MS, type Link } from './backend.js';
 import { isBullmq5, uncheckedConnection } from './bullmq5.js';
 import { loadIoredis } from './load-ioredis.js';
 
@@ -15,7 +15,7 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
 
   function connect(required: RedisOptions): Redis {
     const options = {
-      connectTimeout: CONFIRM_WITHIN_MS,
+      connectTimeout: CONNECT_WITHIN_MS,
       retryStrategy: (times: number) => Math.min(times * 100, 1000),
       // After a failover, the old primary answers as a replica.
       reconnectOnError: (error: Error) => error.message.startsWith('READONLY'),
@@ -46,8 +46,7 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
         enableOfflineQueue: false,
         autoResendUnfulfilledCommands: false,
         maxRetriesPerRequest: 0,
-        // Replaces a connection that has gone silent, which also fails its commands.
-        socketTimeout: CONFIRM_WITHIN_MS,
+        socketTimeout: CONNECT_WITHIN_MS,
       });
       let connecting: Promise<void> | undefined;
       const nextConnection = async (): Promise<void> => {
@@ -57,8 +56,9 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
         // Without both, a Queue made while Redis is down waits for it, or stays broken.
         ...link(client, { skipWaitingForReady: true, skipVersionCheck: true }),
         ...(isBullmq5(bullmq) && { factory: uncheckedConnection(bullmq) }),
-        connected: () =>
-          client.status === 'ready' ? undefined : (connecting ??= nextConnection()),
+        whenConnected: (send) =>
+          client.status === 'ready' ? send() : (connecting ??= nextConnection()).then(send),
+        reconnect: () => client.stream.destroy(),
         provesNothingWritten: (error) => TURNED_AWAY.test((error as Error).message),
       };
     },
