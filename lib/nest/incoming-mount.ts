@@ -19,9 +19,11 @@ export class IncomingMount implements OnModuleInit, OnApplicationShutdown {
   constructor(
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(HttpAdapterHost) private readonly host: HttpAdapterHost,
-    @Inject(ApplicationConfig) config: ApplicationConfig,
+    @Inject(ApplicationConfig) config: ApplicationConfig | undefined,
     @Inject(RetryContextInterceptor) interceptor: RetryContextInterceptor,
   ) {
+    // An application context has none before Nest 10.1.3.
+    if (!config) return;
     // APP_INTERCEPTOR cannot depend on an async option. This also comes before the app's own
     // enhancers, which makes the interceptor the outermost and the filter the last resort.
     if (settingsOf(app.runtime).mount === 'interceptor') bindToRoutes(config, interceptor);
