@@ -21,7 +21,7 @@ export function jobIdFor(name: string, { args }: JobData): string {
 
 function runningJob(): Ledger | undefined {
   for (let scope = storage.getStore(); scope; scope = scope.parent) {
-    const ledger: Ledger & { durable?: boolean } = scope.ledger;
+    const { ledger } = scope;
     if (ledger.durable && !ledger.finished) return ledger;
   }
   return undefined;

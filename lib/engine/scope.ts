@@ -44,6 +44,8 @@ export interface Ledger {
   readonly idempotent: boolean;
   /** It may repeat its work even though something beneath has raised the flag. */
   readonly ignoresFlags?: boolean;
+  /** It is at least once by contract, as a job is, and so keeps its attempts after a database write. */
+  readonly durable?: boolean;
   readonly finished: boolean;
   unsafeWrites: number;
   /** Whether a later attempt has begun, or has been queued. Absent if the work runs once. */

@@ -53,7 +53,7 @@ export class Write {
  * as it is: work left over from an ended attempt still writes on behalf of its call. `key` is the
  * write's `Idempotency-Key`.
  */
-export function beginWrite(scope: Scope | undefined, key?: string): Write {
+export function beginWrite(scope: Scope | undefined, key?: string, toDatabase?: boolean): Write {
   let ledgers: Ledger[] = [];
   let keyedForAll = false;
   for (let each = scope; each; each = each.parent) {
@@ -65,7 +65,7 @@ export function beginWrite(scope: Scope | undefined, key?: string): Write {
       ledgers = ledger.keyKeptBy === 'none' ? [ledger] : [];
       keyedForAll = ledger.keyKeptBy === 'all';
     } else if (!ledger.idempotent) {
-      ledgers.push(ledger);
+      if (!(toDatabase && ledger.durable)) ledgers.push(ledger);
     } else if (key === undefined && ledger.idempotencyKey === undefined) {
       // Safe to repeat, and not thanks to a key that a repeat from further out would change.
       break;
@@ -79,5 +79,5 @@ export function beginWrite(scope: Scope | undefined, key?: string): Write {
 export function enterWriteShownBy(scope: Scope, error: unknown, { write }: Verdict): void {
   const entered =
     error === scope.lastError?.deref() || (write?.rpc && scope.lastResponse?.signals === NO_REPLY);
-  if (write && !entered) beginWrite(scope, write.key);
+  if (write && !entered) beginWrite(scope, write.key, write.database);
 }

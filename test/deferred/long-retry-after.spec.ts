@@ -26,3 +26,9 @@ it.each([
 ])('a job waits out a Retry-After %s', async (_, seconds, expected) => {
   expect(await waitAfter(seconds)).toEqual(expected);
 });
+
+it('a job waits until the time that a Retry-After gives as a Unix time', async () => {
+  const { waitMs } = await waitAfter(Math.round(Date.now() / 1000) + 600);
+  expect(waitMs).toBeGreaterThan(500_000);
+  expect(waitMs).toBeLessThan(602_000);
+});
