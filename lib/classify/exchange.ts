@@ -1,27 +1,32 @@
-import { field, isObject, numberField, textField } from './field.js';
+import { METHODS } from 'node:http';
+import { field, isObject, numberField, readFields, textField, type Thrown } from './field.js';
 import { headerValues } from './headers.js';
 import { readResponseSignals, type ResponseSignals } from './response-signals.js';
+import { words } from './row.js';
 import type { Kind, Verdict } from './verdict.js';
 
 // Where HTTP clients and SDKs leave the request and the response on their errors.
 
 /** The status of a response, or of an exception that stands for one. */
 export function statusOf(error: unknown): number | undefined {
-  const response = field(error, 'response');
+  return readFields(error, readStatus);
+}
+
+function readStatus(error: Thrown): number | undefined {
   return (
-    failedStatus(error, 'status') ??
-    failedStatus(error, 'statusCode') ??
-    failedStatus(response, 'status') ??
-    failedStatus(response, 'statusCode') ??
-    failedStatus(field(error, '$metadata'), 'httpStatusCode') ??
+    failedStatus(error.status) ??
+    failedStatus(error.statusCode) ??
+    failedStatus(field(error.response, 'status')) ??
+    failedStatus(field(error.response, 'statusCode')) ??
+    failedStatus(field(error.$metadata, 'httpStatusCode')) ??
     // A Response that was returned. On an error, a 2xx is not what went wrong.
-    (field(error, 'ok') === true ? numberField(error, 'status') : undefined)
+    (error.ok === true ? numberField(error, 'status') : undefined)
   );
 }
 
-function failedStatus(holder: unknown, key: string): number | undefined {
-  const status = numberField(holder, key) ?? 0;
-  return Number.isInteger(status) && status >= 300 && status < 600 ? status : undefined;
+function failedStatus(status: unknown): number | undefined {
+  const isWhole = typeof status === 'number' && Number.isInteger(status);
+  return isWhole && status >= 300 && status < 600 ? status : undefined;
 }
 
 /** Undefined for an exception that was made here, such as Nest's: it has no headers. */
@@ -34,7 +39,9 @@ export function responseOf(error: unknown, status: number): ResponseSignals | un
 
 export function statusKind(status: number, retryAfterMs: number | undefined): Kind {
   if (status >= 500) return status === 501 || status === 505 ? 'permanent' : 'transient';
-  if (status === 409) return retryAfterMs === undefined ? 'permanent' : 'transient';
+  // A lock that will be released, or a rate limit, as GitHub reports it.
+  if (status === 409 || status === 403)
+    return retryAfterMs === undefined ? 'permanent' : 'transient';
   return status === 408 || status === 425 || status === 429 ? 'transient' : 'permanent';
 }
 
@@ -49,25 +56,43 @@ export function followsEarlierRequest(error: unknown): boolean {
   return (
     counts.some((count) => typeof count === 'number' && count > 0) ||
     field(field(error, 'response') ?? error, 'redirected') === true || // fetch, ky
-    (numberField(field(error, '$metadata'), 'attempts') ?? 1) > 1
+    (numberField(field(error, '$metadata'), 'attempts') ?? 1) > 1 || // AWS
+    textField(error, 'message').includes('. Request was retried ') // Stripe
   );
 }
 
+/**
+ * The methods that IANA lists as idempotent, and CONNECT: it only opens a tunnel through a proxy,
+ * and what is sent through that is judged by its own method.
+ */
+const REPEATABLE_METHODS = new Set(
+  words(`
+    GET HEAD OPTIONS TRACE PUT DELETE QUERY PRI CONNECT
+    ACL BASELINE-CONTROL BIND CHECKIN CHECKOUT COPY LABEL LINK MERGE MKACTIVITY MKCALENDAR MKCOL
+    MKREDIRECTREF MKWORKSPACE MOVE ORDERPATCH PROPFIND PROPPATCH REBIND REPORT SEARCH UNBIND
+    UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL`),
+);
+
+const HTTP_METHODS = new Set(METHODS);
+
 export function isWrite(method: string): boolean {
-  const upperCase = method.toUpperCase();
-  return upperCase === 'POST' || upperCase === 'PATCH';
+  return !REPEATABLE_METHODS.has(method.toUpperCase());
 }
 
-/** The POST or PATCH that the error is about, whether or not it ran. */
+/** The write, such as a POST, that the error is about, whether or not it ran. */
 export function writeOf(error: unknown): Verdict['write'] {
-  for (const key of ['config', 'request', 'options']) {
-    const request = field(error, key);
+  for (const request of readFields(error, requestsOn) ?? []) {
     const method = textField(request, 'method');
-    if (method === '') continue;
+    // The request on a JSON-RPC client's error has a `method` too, such as 'eth_call'.
+    if (method === '' || !HTTP_METHODS.has(method.toUpperCase())) continue;
     if (!isWrite(method) && !beganAsWrite(error)) return undefined;
     return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
   }
   return undefined;
+}
+
+function requestsOn({ config, request, options }: Thrown): unknown[] {
+  return [config, request, options];
 }
 
 /** got forgets the method that a 303 turned into GET. The 303, or the type of the lost body, is left. */

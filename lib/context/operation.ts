@@ -12,6 +12,8 @@ export interface Operation {
   readonly idempotent: boolean;
   /** It may repeat its work even though something beneath has raised the flag. */
   readonly ignoresFlags?: boolean;
+  /** It waits outside this process and runs at least once, so a database write does not stop it. */
+  readonly durable?: boolean;
   readonly finished: boolean;
   unsafeWrites: number;
   /** A request's: its writes that may have had an effect, harmless to repeat or not. */

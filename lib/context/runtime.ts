@@ -13,6 +13,7 @@ export interface Waiting {
 export interface HookedCall {
   readonly plan: { readonly name: string };
   readonly attempts: number;
+  readonly durable: boolean;
   /** On the clock of `now()`. `totalTimeout` runs from here. */
   startedAt: number;
   abort(aborted: { cause: 'cancelled'; reason: unknown }): void;

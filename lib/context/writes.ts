@@ -54,7 +54,7 @@ export class Write {
  * as it is: work left over from an ended attempt still writes on behalf of its call. `key` is the
  * write's `Idempotency-Key`.
  */
-export function beginWrite(scope: Scope | undefined, key?: string): Write {
+export function beginWrite(scope: Scope | undefined, key?: string, toDatabase?: boolean): Write {
   let operations: Operation[] = [];
   let keyedForAll = false;
   for (let each = scope; each; each = each.parent) {
@@ -66,7 +66,7 @@ export function beginWrite(scope: Scope | undefined, key?: string): Write {
       operations = operation.keyKeptBy === 'none' ? [operation] : [];
       keyedForAll = operation.keyKeptBy === 'all';
     } else if (!operation.idempotent) {
-      operations.push(operation);
+      if (!(toDatabase && operation.durable)) operations.push(operation);
     } else if (key === undefined && operation.idempotencyKey === undefined) {
       // Safe to repeat, and not thanks to a key that a repeat from further out would change.
       break;

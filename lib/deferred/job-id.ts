@@ -22,8 +22,8 @@ export function jobIdFor(name: string, { args }: JobData): string {
 
 function runningJob(): Operation | undefined {
   for (let scope = storage.getStore(); scope; scope = scope.parent) {
-    const operation: Operation & { scheduler?: object } = scope.operation;
-    if (operation.scheduler && !operation.finished) return operation;
+    const { operation } = scope;
+    if (operation.durable && !operation.finished) return operation;
   }
   return undefined;
 }

@@ -66,8 +66,12 @@ export class Call implements Operation, Dependent {
     public abortable: boolean,
   ) {}
 
+  get durable(): boolean {
+    return this.scheduler !== undefined;
+  }
+
   get keyKeptBy(): Operation['keyKeptBy'] {
-    return this.scheduler ? 'all' : 'owner';
+    return this.durable ? 'all' : 'owner';
   }
 
   get idempotent(): boolean {
@@ -77,7 +81,7 @@ export class Call implements Operation, Dependent {
   get ignoresFlags(): boolean {
     const { maxAttempts, retryOn = [], retryAt } = this.plan.policy;
     const endless = [{ maxAttempts }, ...retryOn].some((rule) => rule.maxAttempts === Infinity);
-    return endless || retryAt === 'everyLevel' || this.scheduler !== undefined;
+    return endless || retryAt === 'everyLevel' || this.durable;
   }
 
   get leftovers(): Leftovers {

@@ -84,7 +84,7 @@ function isPast(deadline: number, inMs: number): boolean {
 
 /** The state of this process is nothing to a call that waits outside it. */
 function restraintOn(call: Call): StopReason | undefined {
-  if (call.scheduler) return undefined;
+  if (call.durable) return undefined;
   const held = !call.plan.runtime.retriesEnabled || call.above?.bounds.heldBy;
   return held ? 'retryNotAllowed' : callerHasLeft(call);
 }
@@ -102,8 +102,8 @@ function abortedArgument({ args }: Call): 'deadline' | 'cancelled' | undefined {
 /** The caller's own: by a signal among the arguments, or by an abort that `retryOn` does not match. */
 function isCancellation(call: Call, { forced, rule, verdict }: Failure): boolean {
   if (forced === 'cancelled') return true;
-  // A call that a scheduler keeps has no caller.
-  if (call.scheduler) return false;
+  // A durable call has no caller.
+  if (call.durable) return false;
   return (verdict.cancelled && !rule) || abortedArgument(call) === 'cancelled';
 }
 
@@ -130,7 +130,7 @@ function maxAttemptsFor(call: Call, failure: Failure): number {
 
 /** Whether the call waits out flags from beneath, refusals, the budget and a long `Retry-After`. */
 function waitsOutOutages(call: Call, failure: Failure): boolean {
-  return call.scheduler !== undefined || maxAttemptsFor(call, failure) === Infinity;
+  return call.durable || maxAttemptsFor(call, failure) === Infinity;
 }
 
 function scheduleFor(call: Call, failure: Failure): Schedule {

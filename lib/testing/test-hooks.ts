@@ -1,5 +1,4 @@
 import type { CallHooks, HookedCall, Runtime } from '../context/runtime.js';
-import type { Call } from '../engine/call.js';
 import type { Wait } from '../engine/wait.js';
 import { now } from '../time/clock.js';
 import type { PlannedFault } from './fault.js';
@@ -40,7 +39,7 @@ export class TestHooks implements CallHooks {
   beforeBackoff(call: HookedCall, waitMs: number, lastError: unknown): number {
     const tries = (this.tries.get(call) ?? 0) + 1;
     this.tries.set(call, tries);
-    if (tries >= this.attemptLimit && !(call as Call).scheduler) {
+    if (tries >= this.attemptLimit && !call.durable) {
       call.abort({ cause: 'cancelled', reason: this.tooManyTries(call.plan.name, lastError) });
     } else {
       this.scriptOf(call.plan.name).waits.push(waitMs);
