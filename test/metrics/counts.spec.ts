@@ -44,6 +44,15 @@ describe('RetryMetricsService', () => {
     expect(metrics.get('execute').duration).toMatchObject({ count: 2045, maxMs: 10 });
   });
 
+  it("times a cached method's rare misses exactly", async () => {
+    const { retry, metrics } = await boot();
+    for (let n = 1; n <= 6000; n++) {
+      if (n % 1500 === 0) await settle(retry.execute(() => sleep(10)));
+      else await retry.execute(() => {});
+    }
+    expect(metrics.get('execute').duration).toMatchObject({ count: 6000, sumMs: 40, maxMs: 10 });
+  });
+
   it('bounds the names that execute can add', async () => {
     const { retry, metrics } = await boot();
     for (let n = 0; n < 1500; n++) await retry.execute(() => {}, { name: `user ${n}` });

@@ -1,11 +1,14 @@
 // Compiled by the type check, never run.
 import { applyDecorators, Get } from '@nestjs/common';
 import { Backoff, Retryable, type RetryService } from 'nestjs-retryable';
-import { of, type Observable } from 'rxjs';
+import type OpenAI from 'openai';
+import { of, Subject, type Observable } from 'rxjs';
 
 class Busy extends Error {
   retryInMs = 0;
 }
+
+declare const openai: OpenAI;
 
 export const RetriedGet = () => applyDecorators(Get(), Retryable());
 
@@ -33,6 +36,35 @@ export class Accepted {
     throw new Error();
   }
 
+  @Retryable()
+  async *generator() {
+    yield 1;
+    return 'done';
+  }
+
+  @Retryable()
+  listing(): AsyncIterable<OpenAI.Model> {
+    return openai.models.list();
+  }
+
+  @Retryable()
+  sdkPromise(): Promise<OpenAI.Model> {
+    return openai.models.retrieve('m');
+  }
+
+  @Retryable()
+  thenable(): PromiseLike<number> {
+    return Promise.resolve(1);
+  }
+
+  @Retryable()
+  anything(): any {}
+
+  @Retryable()
+  genericStream<T>(value: T): Observable<T> {
+    return of(value);
+  }
+
   typed(retry: RetryService): Promise<number> {
     return retry.execute(async ({ attempt }) => attempt, { name: 'count' });
   }
@@ -49,6 +81,18 @@ export class Refused {
   @Retryable()
   async promiseOfObservable(): Promise<Observable<number>> {
     return of(1);
+  }
+
+  // @ts-expect-error The caller would not get `withResponse`.
+  @Retryable()
+  sdkPromise() {
+    return openai.models.retrieve('m');
+  }
+
+  // @ts-expect-error The caller would not get `next`.
+  @Retryable()
+  subject() {
+    return new Subject<number>();
   }
 
   // @ts-expect-error
