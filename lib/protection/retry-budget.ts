@@ -1,1 +1,0 @@
-export type { RetryBudget } from './budget/retry-budget.js';
