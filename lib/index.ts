@@ -12,6 +12,7 @@ export {
   RetryError,
   type RefusalReason,
 } from './errors/errors.js';
+export type { InstrumentStatus } from './instrument/instrument.js';
 export type { MethodMetrics } from './metrics/counters.js';
 export type { DurationMetrics } from './metrics/durations.js';
 export { RETRY_CHANNEL } from './metrics/event-hub.js';

@@ -1,6 +1,6 @@
 import { Inject, Module, type OnApplicationBootstrap, type OnModuleDestroy } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { destroyFirst, setDistance } from '../nest/shutdown.module.js';
+import { destroyFirst, setDistance } from '../instrument/nest-core/module-order.js';
 import { DEFERRED_QUEUE, type DeferredQueue } from './deferred-queue.js';
 
 // Jobs use the app's providers, so the worker starts after all of them and stops before any. That

@@ -7,7 +7,7 @@ import {
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import type { Binding } from '../nest/binding.js';
-import { destroyFirst } from '../nest/shutdown.module.js';
+import { destroyFirst } from '../instrument/nest-core/module-order.js';
 import { APP_BINDING } from '../nest/tokens.js';
 import { RECORD_KEEPER, type RecordKeeper } from './record-keeper.js';
 

@@ -1,51 +1,87 @@
+import { Logger } from '@nestjs/common';
 import type { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import { settingsOf } from '../wire/options.js';
-import { patchFetch } from './fetch/fetch.js';
-import { GlobalDispatchers } from './undici/global-dispatchers.js';
-import { patchNodeHttp } from './node-http/node-http.js';
-import { patchNodeHttp2 } from './node-http2/node-http2.js';
-import { harmlessly, type Patch } from './patch.js';
-import { patchStreams } from './http-client/spent-bodies.js';
-import { UndiciCopies } from './undici/undici-copies.js';
+import type { Instrument, InstrumentStatus } from './instrument.js';
+import { INSTRUMENTS } from './instruments.js';
+import { Patches } from './patch.js';
 
-class Instrumentation {
-  private readonly dispatchers = new GlobalDispatchers();
-  private readonly undici = new UndiciCopies();
-  private readonly nodeHttp = [...patchNodeHttp(), ...patchStreams(), harmlessly(patchNodeHttp2)];
-  private fetch: Patch<typeof fetch> | undefined = undefined;
+/** An instrument in use, by one app or by all that run in the process. */
+class Installation {
+  readonly users = new Set<Runtime>();
+  readonly patches = new Patches((error) => this.fail(error));
+  status: Omit<InstrumentStatus, 'name'> = { state: 'absent' };
 
-  /** Catches up with whoever has loaded undici, or replaced fetch or its dispatcher. */
-  refresh(): void {
-    harmlessly(() => this.undici.refresh(this.dispatchers.current));
-    this.dispatchers.refresh();
-    if (this.fetch?.outermost || typeof globalThis.fetch !== 'function') return;
-    this.fetch?.undo();
-    this.fetch = patchFetch(this.dispatchers);
+  /** The first user's, so that the ESM and CommonJS builds never each patch half of a client. */
+  constructor(readonly instrument: Instrument<unknown>) {}
+
+  install(target: unknown): void {
+    const result = this.patches.tryStep(() => this.instrument.install(this.patches, target));
+    if (result !== 'absent' && this.status.state === 'absent') this.status = { state: 'active' };
   }
 
-  undo(): void {
-    for (const patch of [this.fetch, this.dispatchers, this.undici, ...this.nodeHttp]) {
-      patch?.undo();
-    }
+  private fail(error: unknown): void {
+    if (this.status.state === 'failed') return;
+    const { name, lost } = this.instrument;
+    const reason = (error as Error).message;
+    this.status = { state: 'failed', lost, reason };
+    new Logger('Retryable').warn(`Cannot instrument ${name}: ${reason}. ${lost}`);
   }
 }
 
-const clients = shared('http-clients', () => ({
-  users: new Set<Runtime>(),
-  instrumentation: undefined as Instrumentation | undefined,
-}));
+const installations = shared('instruments', () => new Set<Installation>());
 
-/** Instruments the HTTP clients until every runtime that asked has released them. */
-export function instrumentClients(runtime: Runtime): void {
-  if (!settingsOf(runtime).instrument) return;
-  clients.users.add(runtime);
-  (clients.instrumentation ??= new Instrumentation()).refresh();
+function installationOf(runtime: Runtime, instrument: Instrument<unknown>): Installation {
+  const { name, kind } = instrument;
+  const known = [...installations].find(
+    (each) => each.instrument.name === name && (kind !== 'app' || each.users.has(runtime)),
+  );
+  const installation = known ?? new Installation(instrument);
+  installations.add(installation);
+  installation.users.add(runtime);
+  return installation;
 }
 
-export function releaseClients(runtime: Runtime): void {
-  clients.users.delete(runtime);
-  if (clients.users.size > 0) return;
-  clients.instrumentation?.undo();
-  clients.instrumentation = undefined;
+function isSwitchedOff(runtime: Runtime, { kind }: Instrument<unknown>): boolean {
+  return kind === 'client' && !settingsOf(runtime).instrument;
+}
+
+function processWide(runtime: Runtime): Instrument<unknown>[] {
+  return INSTRUMENTS.filter((each) => each.kind !== 'app' && !isSwitchedOff(runtime, each));
+}
+
+/** Never throws: an instrument that fails is logged, and the app runs without it. */
+export function install<T>(runtime: Runtime, instrument: Instrument<T>, target: T): void {
+  installationOf(runtime, instrument).install(target);
+}
+
+/** Installs the instruments that need no import, or catches up with what has changed since. */
+export function instrumentLoaded(runtime: Runtime): void {
+  for (const each of processWide(runtime)) if (!each.load) install(runtime, each, undefined);
+}
+
+export async function loadAndInstrument(runtime: Runtime): Promise<void> {
+  for (const each of processWide(runtime).filter((each) => 'load' in each)) {
+    const installation = installationOf(runtime, each);
+    const target = await each.load!().catch(installation.patches.fail);
+    if (target) installation.install(target);
+  }
+}
+
+/** Undoes what no other app uses. */
+export function releaseInstruments(runtime: Runtime): void {
+  for (const each of installations) {
+    if (!each.users.delete(runtime) || each.users.size > 0) continue;
+    installations.delete(each);
+    each.patches.undo();
+  }
+}
+
+export function listInstruments(runtime: Runtime): InstrumentStatus[] {
+  const used = [...installations].filter(({ users }) => users.has(runtime));
+  return INSTRUMENTS.map((each) => {
+    const { name, lost } = each;
+    if (isSwitchedOff(runtime, each)) return { name, state: 'switchedOff', lost };
+    return { name, state: 'absent', ...used.find((one) => one.instrument.name === name)?.status };
+  });
 }

@@ -1,9 +1,9 @@
 import { Inject, Optional } from '@nestjs/common';
-import { Runtime } from '../context/runtime.js';
-import { shared } from '../settings/shared.js';
 import type { Plan } from '../engine/plan.js';
+import { Runtime } from '../context/runtime.js';
+import { instrumentLoaded } from '../instrument/registry.js';
 import { PolicyBook } from '../policy/policy-book.js';
-import { instrumentClients } from '../instrument/registry.js';
+import { shared } from '../settings/shared.js';
 import { logEvents } from './event-log.js';
 import { APP_SLOT, FEATURE_SLOT } from './tokens.js';
 
@@ -95,6 +95,6 @@ function findBinding(instance: unknown): Binding {
 /** Nothing ever closes this one, so the HTTP clients stay instrumented for its write rule. */
 function bindWithoutApp(): Binding {
   const binding = Binding.forApp(new PolicyBook());
-  instrumentClients(binding.runtime);
+  instrumentLoaded(binding.runtime);
   return binding;
 }

@@ -1,12 +1,12 @@
 import { Inject, Injectable, type OnApplicationShutdown, type OnModuleInit } from '@nestjs/common';
 import { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
 import type { TimeLimit } from '../context/time-limit.js';
-import { openRequest } from '../instrument/http-server/http-request.js';
-import { mountOn, type OpenScope } from '../instrument/http-server/servers.js';
-import { settingsOf } from '../wire/options.js';
+import { HTTP_SERVERS } from '../instrument/instruments.js';
+import { forRoutesOnly } from '../instrument/nest-core/route-interceptors.js';
+import { install } from '../instrument/registry.js';
 import { Setting } from '../settings/setting.js';
+import { settingsOf } from '../wire/options.js';
 import type { Binding } from './binding.js';
-import { bindToRoutes } from './interceptor-reach.js';
 import { RetryContextInterceptor } from './retry-context.interceptor.js';
 import { RetryErrorFilter } from './retry-error.filter.js';
 import { APP_BINDING } from './tokens.js';
@@ -14,8 +14,6 @@ import { APP_BINDING } from './tokens.js';
 /** Puts each incoming request in a scope of its own. */
 @Injectable()
 export class IncomingMount implements OnModuleInit, OnApplicationShutdown {
-  private shutDown = false;
-
   constructor(
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(HttpAdapterHost) private readonly host: HttpAdapterHost,
@@ -26,7 +24,10 @@ export class IncomingMount implements OnModuleInit, OnApplicationShutdown {
     if (!config) return;
     // APP_INTERCEPTOR cannot depend on an async option. This also comes before the app's own
     // enhancers, which makes the interceptor the outermost and the filter the last resort.
-    if (settingsOf(app.runtime).mount === 'interceptor') bindToRoutes(config, interceptor);
+    if (settingsOf(app.runtime).mount === 'interceptor') {
+      forRoutesOnly.add(interceptor);
+      config.addGlobalInterceptor(interceptor);
+    }
     config.addGlobalFilter(Object.assign(new RetryErrorFilter(), { httpAdapterHost: host }));
   }
 
@@ -34,21 +35,17 @@ export class IncomingMount implements OnModuleInit, OnApplicationShutdown {
     const adapter = this.host.httpAdapter;
     if (!adapter) return;
     const { runtime } = this.app;
-    const settings = settingsOf(runtime);
-    // An Express instance that was passed in can go on to serve another app.
-    const open: OpenScope = (request, response) =>
-      this.shutDown ? undefined : openRequest(runtime, settings, request, response);
-    if (mountOn(adapter.getType(), adapter.getInstance(), open)) return;
-    if (settings.mount === 'interceptor') return;
+    const server = HTTP_SERVERS.find(({ name }) => name === adapter.getType());
+    if (server) return install(runtime, server, { app: adapter.getInstance(), runtime });
+    if (settingsOf(runtime).mount === 'interceptor') return;
     new Setting('RetryModule.forRoot', 'propagation.mount').reject(
-      settings.mount,
+      'middleware',
       `That needs Express or Fastify. On ${adapter.getType()}, use 'interceptor'.`,
     );
   }
 
   /** The servers have closed. The deadline of a request that was never answered must not hold the process. */
   onApplicationShutdown(): void {
-    this.shutDown = true;
     const { alarms } = this.app.runtime;
     for (const alarm of alarms.list()) {
       const { origin } = alarm as Partial<TimeLimit>;

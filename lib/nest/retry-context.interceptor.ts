@@ -8,7 +8,6 @@ import {
 import { Observable } from 'rxjs';
 import { storage, type Scope } from '../context/scope.js';
 import { openRequest, scopeOf } from '../instrument/http-server/http-request.js';
-import { settingsOf } from '../wire/options.js';
 import { bindingOf, injectBinding } from './binding.js';
 
 /** Fastify keeps Node's request and response in `raw`. */
@@ -27,14 +26,10 @@ export class RetryContextInterceptor implements NestInterceptor {
     // Nest also says 'http' of another package's handlers, unless that package names a type.
     if (context.getType() !== 'http' || !response) return next.handle();
     const raw = response.raw ?? response;
-    const scope = scopeOf(raw) ?? this.open(response.raw ? request.raw! : request, raw);
+    let scope = scopeOf(raw);
+    if (!scope && !raw.headersSent)
+      scope = openRequest(bindingOf(this).runtime, response.raw ? request.raw! : request, raw);
     return !scope || isRunningIn(scope) ? next.handle() : handleIn(scope, next);
-  }
-
-  private open(request: IncomingMessage, response: ServerResponse): Scope | undefined {
-    if (typeof response.writeHead !== 'function' || response.headersSent) return undefined;
-    const { runtime } = bindingOf(this);
-    return openRequest(runtime, settingsOf(runtime), request, response);
   }
 }
 

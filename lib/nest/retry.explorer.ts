@@ -9,6 +9,8 @@ import { ModulesContainer } from '@nestjs/core';
 import { STATIC_CONTEXT } from '@nestjs/core/injector/constants.js';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
 import type { Module } from '@nestjs/core/injector/module.js';
+import { scopedFactories } from '../instrument/nest-core/scoped-factories.js';
+import { install } from '../instrument/registry.js';
 import { RetryConfigError, Setting } from '../settings/setting.js';
 import { bind, ownBinding, runningApps, takesBinding, type Binding } from './binding.js';
 import { nearestFirst, ownerOf, type Owner } from './decorated-method.js';
@@ -137,14 +139,11 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
     return bindings.size > 1 ? this.app : [...bindings][0];
   }
 
-  /** A scoped factory's objects come and go, so they are bound as it makes them. */
-  private bindProductsOf(wrapper: InstanceWrapper, module: Module): void {
-    const factory = wrapper.metatype as (...dependencies: unknown[]) => unknown;
-    wrapper.metatype = async (...dependencies: unknown[]): Promise<unknown> => {
-      const product = await factory(...dependencies);
+  private bindProductsOf(provider: InstanceWrapper, module: Module): void {
+    const made = (product: unknown): void => {
       if (takesBinding(product)) bind(product, this.bindingFor(module));
-      return product;
     };
+    install(this.app.runtime, scopedFactories, { provider, made });
   }
 
   private bindingFor(module: Module): Binding {

@@ -1,11 +1,12 @@
 import { Module, type DynamicModule, type ModuleMetadata, type Provider } from '@nestjs/common';
+import { instrumentLoaded } from '../instrument/registry.js';
 import type { PolicyOptions } from '../policy/options.js';
 import { PolicyBook } from '../policy/policy-book.js';
 import { configurePropagation } from '../wire/options.js';
-import { instrumentClients } from '../instrument/registry.js';
 import { asyncProviders } from './async-options.js';
 import { Binding, runningApps } from './binding.js';
 import { IncomingMount } from './incoming-mount.js';
+import { instrumentsMount } from './instruments-mount.js';
 import {
   readFeatureOptions,
   readRootOptions,
@@ -13,7 +14,6 @@ import {
   type RetryModuleOptions,
   type RetrySettings,
 } from './module-options.js';
-import { OutgoingMount } from './outgoing-mount.js';
 import { RetryContextInterceptor } from './retry-context.interceptor.js';
 import { RetryMetricsService } from './retry-metrics.service.js';
 import { RetryExplorer } from './retry.explorer.js';
@@ -21,7 +21,6 @@ import { RetryService } from './retry.service.js';
 import { ShutdownModule } from './shutdown.module.js';
 import { slotProviders } from './slot.js';
 import { APP_BINDING, APP_SLOT, FEATURE_BINDING, FEATURE_SLOT, RETRY_SETTINGS } from './tokens.js';
-import { transportMount } from './transport-mount.js';
 
 @Module({})
 class RetryCoreModule {}
@@ -76,10 +75,9 @@ function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = [
       { provide: APP_BINDING, inject: [RETRY_SETTINGS], useFactory: startApp },
       ...slotProviders(APP_SLOT, APP_BINDING),
       RetryExplorer,
-      OutgoingMount,
       RetryContextInterceptor,
       IncomingMount,
-      transportMount,
+      instrumentsMount,
       RetryService,
       RetryMetricsService,
     ],
@@ -92,7 +90,7 @@ function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = [
 function startApp(settings: RetrySettings): Binding {
   const app = Binding.forApp(new PolicyBook(settings));
   configurePropagation(app.runtime, settings.propagation);
-  instrumentClients(app.runtime);
+  instrumentLoaded(app.runtime);
   runningApps.add(app);
   return app;
 }

@@ -5,6 +5,8 @@ import { AttemptContext } from '../context/attempt-context.js';
 import { storage } from '../context/scope.js';
 import { Call } from '../engine/call.js';
 import { run } from '../engine/retry.js';
+import type { InstrumentStatus } from '../instrument/instrument.js';
+import { listInstruments } from '../instrument/registry.js';
 import { describePolicy, type MethodDescription } from '../policy/description.js';
 import { followPromise } from '../returns/promise.js';
 import type { Binding } from './binding.js';
@@ -40,6 +42,11 @@ export class RetryService {
     return Array.from(this.binding.plans.values(), ({ name, policy, layers }) =>
       describePolicy(name, policy, layers),
     );
+  }
+
+  /** What the library patches in other packages, with the state of each and what a failure loses. */
+  instruments(): InstrumentStatus[] {
+    return listInstruments(this.binding.runtime);
   }
 
   /** Refuses every call to a dependency with `CircuitOpenError`, until `release`. */

@@ -27,15 +27,15 @@ export function parseAddress(text: string): Address | undefined {
 }
 
 /** Finding an address's range takes microseconds, and a service meets the same few again and again. */
-const verdicts = new LRUCache<string, boolean>({ max: 1000 });
+const privateByAddress = new LRUCache<string, boolean>({ max: 1000 });
 
 export function isPrivateAddress(text: string): boolean {
   if (text.length > LONGEST_ADDRESS) return false;
-  let verdict = verdicts.get(text);
-  if (verdict === undefined) {
-    verdicts.set(text, (verdict = PRIVATE_RANGES.has(parseAddress(text)?.range() ?? '')));
+  let isPrivate = privateByAddress.get(text);
+  if (isPrivate === undefined) {
+    privateByAddress.set(text, (isPrivate = PRIVATE_RANGES.has(parseAddress(text)?.range() ?? '')));
   }
-  return verdict;
+  return isPrivate;
 }
 
 /** `hostname` is a URL's, in which every spelling of an address has become the usual one. */

@@ -1,5 +1,4 @@
 import type { Runtime } from '../context/runtime.js';
-import { shared } from '../settings/shared.js';
 import { readOptions } from '../settings/read-options.js';
 import {
   choiceReader,
@@ -11,6 +10,7 @@ import {
   type Switch,
 } from '../settings/readers.js';
 import type { Reader } from '../settings/setting.js';
+import { shared } from '../settings/shared.js';
 import { privateHosts, readHostList, type HostRule } from './host-list.js';
 import { privatePeers, type PeerRule } from './peers.js';
 

@@ -22,7 +22,8 @@ const GRPC_UNIT_MS: Record<string, number> = {
 };
 
 /** What a caller's headers ask for. */
-export interface CallerTerms {
+export interface CallerLimits {
+  /** The caller sent the flag, which holds the request's calls to one attempt. */
   readonly held: boolean;
   /** `Infinity` if the caller set no deadline. */
   readonly callerMs: number;
@@ -30,11 +31,11 @@ export interface CallerTerms {
   readonly afterReceiptMs?: number;
 }
 
-export const NO_TERMS: CallerTerms = Object.freeze({ held: false, callerMs: Infinity });
+export const NO_LIMITS: CallerLimits = Object.freeze({ held: false, callerMs: Infinity });
 
 /** Takes any container that `headerValues` does. Malformed values are ignored, and the least wins. */
-export function readInheritance(headers: unknown, stillArriving: boolean = false): CallerTerms {
-  if (!mayHaveTerms(headers)) return NO_TERMS;
+export function readCallerLimits(headers: unknown, stillArriving: boolean = false): CallerLimits {
+  if (!mayHaveLimits(headers)) return NO_LIMITS;
   const held = hasFlag(headers);
   const callerMs = Math.min(
     least(headers, DEADLINE_HEADER, wholeMilliseconds),
@@ -63,7 +64,7 @@ export function outgoingHeaders(
 }
 
 /** Most requests have none of the headers, which one pass over the names can tell. */
-function mayHaveTerms(headers: unknown): boolean {
+function mayHaveLimits(headers: unknown): boolean {
   if (!isObject(headers)) return false;
   try {
     if (Array.isArray(headers) || typeof (headers as Headers).get === 'function') return true;

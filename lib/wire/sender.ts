@@ -7,7 +7,7 @@ import { sendsTo } from './trust.js';
  * The scope that a request made now belongs to, even one that has ended: its writes still count.
  * Undefined if its app leaves clients alone.
  */
-export function sendingScope(): Scope | undefined {
+export function currentSender(): Scope | undefined {
   const scope = storage.getStore();
   return scope && settingsOf(scope.runtime).instrument ? scope : undefined;
 }
@@ -16,15 +16,11 @@ export function sendingScope(): Scope | undefined {
 export function headersFor(
   sender: Scope,
   targets: () => string[] | undefined,
-  deadline: number = deadlineOf(sender),
+  deadline: number = activeScope(sender)?.deadline ?? Infinity,
 ): Record<string, string> | undefined {
   const scope = activeScope(sender);
   if (!scope || (!scope.sendsFlag && deadline === Infinity)) return undefined;
   const settings = settingsOf(scope.runtime);
   const trusted = targets()?.every((target) => sendsTo(settings, target));
   return trusted ? outgoingHeaders(scope, deadline) : undefined;
-}
-
-export function deadlineOf(sender: Scope): number {
-  return activeScope(sender)?.deadline ?? Infinity;
 }

@@ -1,23 +1,36 @@
 import { LRUCache } from 'lru-cache';
+import type { RequestLimits } from '../context/request-scope.js';
+import type { Runtime } from '../context/runtime.js';
 import { refusePromise } from '../settings/user-function.js';
 import { urlOfHost } from './addresses.js';
-import type { PropagationSettings } from './options.js';
+import { settingsOf, type PropagationSettings } from './options.js';
+import { NO_LIMITS, readCallerLimits, type CallerLimits } from './request-headers.js';
 
-/**
- * Whether a request's flag and deadline count. `peerAddress` may have a port, and is undefined on a
- * Unix socket. Ask only about a request that has one of them: this takes microseconds.
- */
-export function accepts(
-  settings: PropagationSettings,
-  peerAddress: string | undefined,
+/** An address, which may have a port. Undefined on a Unix socket, and behind a broker. */
+type Peer = string | undefined;
+
+/** The limits of an incoming request or RPC: this service's own, and what a trusted caller has asked. */
+export function limitsOf(
+  runtime: Runtime,
   headers: unknown,
-): boolean {
-  return affirms(() => settings.acceptFrom(peerAddress, headers as Record<string, unknown>));
+  peer: () => Peer,
+  asked: CallerLimits = readCallerLimits(headers),
+): RequestLimits {
+  const settings = settingsOf(runtime);
+  const asks = asked.held || asked.callerMs < Infinity || asked.afterReceiptMs !== undefined;
+  const { held, callerMs, afterReceiptMs } =
+    asks && accepts(settings, peer(), headers) ? asked : NO_LIMITS;
+  return { held, callerMs, afterReceiptMs, serviceMs: settings.deadline };
+}
+
+/** Whether a caller's flag and deadline count. It takes microseconds, so ask only if there are any. */
+export function accepts(settings: PropagationSettings, peer: Peer, headers: unknown): boolean {
+  return saysYes(() => settings.acceptFrom(peer, headers as Record<string, unknown>));
 }
 
 /** Whether our headers may go to `target`: a URL, a `host` or a `host:port`. */
 export function sendsTo(settings: PropagationSettings, target: URL | string): boolean {
-  return affirms(() => {
+  return saysYes(() => {
     const origin = originOf(String(target));
     return origin && settings.sendTo(origin);
   });
@@ -41,7 +54,7 @@ function urlOf(target: string): URL | undefined {
 }
 
 /** A rule that throws, or answers with a promise, has not said yes. */
-function affirms(rule: () => unknown): boolean {
+function saysYes(rule: () => unknown): boolean {
   try {
     return Boolean(refusePromise(rule()));
   } catch {

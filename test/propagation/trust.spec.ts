@@ -1,7 +1,7 @@
 import fc from 'fast-check';
 import { RetryConfigError, type PropagationOptions } from 'nestjs-retryable';
 import { readPropagation } from '../../lib/wire/options.js';
-import { readInheritance } from '../../lib/wire/request-headers.js';
+import { readCallerLimits } from '../../lib/wire/request-headers.js';
 import { accepts, sendsTo } from '../../lib/wire/trust.js';
 import { Setting } from '../../lib/settings/setting.js';
 
@@ -119,15 +119,15 @@ describe("a caller's headers", () => {
     [{ 'grpc-timeout': '123456789S' }, Infinity],
     [undefined, Infinity],
   ])('%j allow %d ms', (headers, callerMs) => {
-    expect(readInheritance(headers)).toEqual({ held: false, callerMs });
+    expect(readCallerLimits(headers)).toEqual({ held: false, callerMs });
   });
 
   it.each(['', '-5', '1.5', '1e3', '0x10', '٣', 'NaN', '9'.repeat(400)])('ignore %p', (value) => {
-    expect(readInheritance({ 'retry-deadline-ms': value }).callerMs).toBe(Infinity);
+    expect(readCallerLimits({ 'retry-deadline-ms': value }).callerMs).toBe(Infinity);
   });
 
   it('hold only for true', () => {
-    const held = (value: string) => readInheritance({ 'retry-not-allowed': value }).held;
+    const held = (value: string) => readCallerLimits({ 'retry-not-allowed': value }).held;
     expect(['true', 'TRUE', 'true, true', 'false', '', 'untrue'].filter(held)).toHaveLength(3);
   });
 
@@ -139,7 +139,7 @@ describe("a caller's headers", () => {
         name === 'grpc-timeout' ? { 'retry-deadline-ms': '500' } : { 'grpc-timeout': '500m' };
       fc.assert(
         fc.property(values, (value) => {
-          const { callerMs } = readInheritance({ ...other, [name]: value });
+          const { callerMs } = readCallerLimits({ ...other, [name]: value });
           expect(Number.isInteger(callerMs) && callerMs >= 0 && callerMs <= 500).toBe(true);
         }),
         seeded,

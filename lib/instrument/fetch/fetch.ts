@@ -1,42 +1,60 @@
-import { field } from '../../classify/field.js';
-import { activeScope, type Scope } from '../../context/scope.js';
-import { headersFor, sendingScope } from '../../wire/sender.js';
-import { dispatched, tap, type Dispatcher } from '../undici/dispatch.js';
-import { refusalIn } from '../../context/refusal.js';
 import { isWrite } from '../../classify/exchange.js';
-import type { GlobalDispatchers } from '../undici/global-dispatchers.js';
-import { harmlessly, Patch } from '../patch.js';
+import { field } from '../../classify/field.js';
+import { refusalIn } from '../../context/refusal.js';
+import { activeScope, type Scope } from '../../context/scope.js';
+import { headersFor, currentSender } from '../../wire/sender.js';
 import { isReadOnce, noteRead } from '../http-client/spent-bodies.js';
+import type { Instrument } from '../instrument.js';
+import { ignoreErrors } from '../patch.js';
+import { dispatched, watchDispatcher, type Dispatcher } from '../undici/dispatch.js';
+import { globalDispatchers } from '../undici/global-dispatchers.js';
 import { UnseenFetch } from './unseen-fetch.js';
 
 type Fetch = typeof fetch;
 type Init = Omit<RequestInit, 'dispatcher'> & { dispatcher?: Dispatcher };
 type Arguments = [input: string | URL | Request, init?: Init];
 
-/** The work is done at the dispatcher. This sees to it that a request gets there, or stands in. */
-export function patchFetch(dispatchers: GlobalDispatchers): Patch<Fetch> {
-  return new Patch<Fetch>(globalThis, 'fetch', (original, patch) => {
-    // nock and msw answer before any dispatcher is reached, and may want to match on our headers.
-    const mocked = original.name === 'fetchProxy';
-    const apply = (_: Fetch, self: unknown, given: Arguments): Promise<Response> => {
-      const scope = patch.active ? sendingScope() : undefined;
-      if (!scope) return Reflect.apply(original, self, given);
-      harmlessly(() => noteBody(scope, given));
-      const refusal = refusalIn(
-        scope,
-        isWrite(harmlessly(() => memberOf(given, 'method')?.toString()) ?? 'GET'),
-      );
-      if (refusal) return Promise.reject(refusal.reason);
-      dispatchers.refresh();
-      const args = harmlessly(() => prepare(given, mocked ? scope : undefined)) ?? given;
-      const before = dispatched;
-      const outcome: Promise<Response> = Reflect.apply(original, self, args);
-      if (dispatched !== before) return withAbortReason(scope, outcome);
-      return harmlessly(() => standIn(scope, outcome, args)) ?? outcome;
+/** The work is done at the default dispatchers, which also serve a `fetch` that was kept earlier. */
+export const globalFetch: Instrument = {
+  name: 'fetch',
+  kind: 'client',
+  lost: 'Requests by fetch may carry no flag or deadline, and outlive an attempt that has timed out.',
+  install(patches) {
+    if (typeof globalThis.fetch !== 'function') return 'absent';
+    const dispatchers = globalDispatchers();
+    // `setGlobalDispatcher` cannot be intercepted, so each fetch looks for what it has changed.
+    const watchDispatchers = (): number => {
+      const found = dispatchers.filter(([holder, key]) => Reflect.get(holder, key));
+      for (const [holder, key] of found) patches.replace(holder, key, watchDispatcher);
+      return found.length;
     };
-    // A proxy keeps the properties of a mock, and the marks by which tracers know their own wrapper.
-    return new Proxy(original, { apply });
-  });
+    patches.replace<Fetch>(globalThis, 'fetch', (fetch, isActive) =>
+      watchFetch(fetch, isActive, watchDispatchers),
+    );
+    if (watchDispatchers() === 0) throw new Error('its default dispatcher is missing');
+  },
+};
+
+/** Sees to it that a request reaches a watched dispatcher, or else follows it from outside. */
+function watchFetch(original: Fetch, isActive: () => boolean, watchDispatchers: () => void): Fetch {
+  // nock and msw answer before any dispatcher is reached, and may want to match on our headers.
+  const mocked = original.name === 'fetchProxy';
+  const apply = (_: Fetch, self: unknown, given: Arguments): Promise<Response> => {
+    const scope = isActive() ? currentSender() : undefined;
+    if (!scope) return Reflect.apply(original, self, given);
+    ignoreErrors(() => noteBody(scope, given));
+    const method = ignoreErrors(() => memberOf(given, 'method')?.toString()) ?? 'GET';
+    const refusal = refusalIn(scope, isWrite(method));
+    if (refusal) return Promise.reject(refusal.reason);
+    ignoreErrors(watchDispatchers);
+    const args = ignoreErrors(() => prepare(given, mocked ? scope : undefined)) ?? given;
+    const before = dispatched;
+    const response: Promise<Response> = Reflect.apply(original, self, args);
+    if (dispatched !== before) return withAbortReason(scope, response);
+    return ignoreErrors(() => followUnseen(scope, response, args)) ?? response;
+  };
+  // A proxy keeps the properties of a mock, and the marks by which tracers know their own wrapper.
+  return new Proxy(original, { apply });
 }
 
 /** The dispatcher is given only a wrapper, which is new for each request. */
@@ -48,7 +66,8 @@ function noteBody(scope: Scope, args: Arguments): void {
 function prepare(given: Arguments, mockedIn: Scope | undefined): Arguments {
   const [input] = given;
   let [, init] = given;
-  if (init?.dispatcher) init = extend(init, { dispatcher: tap(init.dispatcher, () => true) });
+  if (init?.dispatcher)
+    init = extend(init, { dispatcher: watchDispatcher(init.dispatcher, () => true) });
   const own = mockedIn && headersFor(mockedIn, () => [urlOf(given)]);
   if (own) {
     const headers = new Headers(memberOf(given, 'headers'));
@@ -69,22 +88,26 @@ function extend(init: Init, changes: Init): Init {
 }
 
 /** Rejects as an aborted signal would: with the reason, which fetch has made a mere cause. */
-function withAbortReason(sender: Scope, outcome: Promise<Response>): Promise<Response> {
+function withAbortReason(sender: Scope, response: Promise<Response>): Promise<Response> {
   const scope = activeScope(sender);
-  if (!scope?.abortable) return outcome;
-  return Promise.resolve(outcome).catch((error: unknown) => {
+  if (!scope?.abortable) return response;
+  return Promise.resolve(response).catch((error: unknown) => {
     throw scope.aborted ? scope.aborted.reason : error;
   });
 }
 
-function standIn(scope: Scope, outcome: Promise<Response>, args: Arguments): Promise<Response> {
+function followUnseen(
+  scope: Scope,
+  response: Promise<Response>,
+  args: Arguments,
+): Promise<Response> {
   const signal = memberOf(args, 'signal');
   // fetch has refused it without sending anything.
-  if (field(signal, 'aborted') === true) return outcome;
+  if (field(signal, 'aborted') === true) return response;
   const url = urlOf(args);
   const origin = URL.canParse(url) ? new URL(url).origin : url;
   const method = (memberOf(args, 'method') ?? 'GET').toUpperCase();
-  return new UnseenFetch(scope, method, origin).follow(outcome, memberOf(args, 'headers'), signal);
+  return new UnseenFetch(scope, method, origin).follow(response, memberOf(args, 'headers'), signal);
 }
 
 function memberOf<K extends keyof Init>([input, init]: Arguments, key: K): Init[K] {

@@ -2,8 +2,8 @@ import { field, numberField, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../context/scope.js';
 import { Exchange } from '../http-client/exchange.js';
-import { headerReader } from '../http-client/header-reader.js';
-import { harmlessly } from '../patch.js';
+import { headerReader } from '../http-client/headers.js';
+import { ignoreErrors } from '../patch.js';
 
 const pending = new WeakMap<Scope, Set<UnseenFetch>>();
 
@@ -23,7 +23,7 @@ export class UnseenFetch extends Exchange {
   }
 
   /** A dispatcher has been given such a request, and takes it over. */
-  static claim(scope: Scope, method: string, origin: unknown): void {
+  static handOver(scope: Scope, method: string, origin: unknown): void {
     const unseen = pending.get(scope);
     if (!unseen) return;
     for (const each of unseen) {
@@ -36,10 +36,10 @@ export class UnseenFetch extends Exchange {
   follow(outcome: Promise<Response>, headers: unknown, signal: unknown): Promise<Response> {
     const unseen = pending.get(this.scope) ?? new Set();
     pending.set(this.scope, unseen.add(this));
-    this.describe(this.method, headerReader(headers));
+    this.logWrite(this.method, headerReader(headers));
     return outcome.then(
       (response) => {
-        if (unseen.delete(this)) harmlessly(() => this.read(response));
+        if (unseen.delete(this)) ignoreErrors(() => this.read(response));
         return response;
       },
       (error: unknown) => {
@@ -51,10 +51,6 @@ export class UnseenFetch extends Exchange {
       },
     );
   }
-
-  protected sever(): void {}
-
-  release(): void {}
 
   private read(response: Response): void {
     const status = numberField(response, 'status');

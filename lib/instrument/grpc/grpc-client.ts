@@ -5,10 +5,11 @@ import { grpcProgress, grpcStatusOf } from '../../classify/rpc.js';
 import { LastResponse } from '../../context/last-response.js';
 import { activeScope, storage, type Abort, type Scope } from '../../context/scope.js';
 import { now } from '../../time/clock.js';
-import { harmlessly } from '../patch.js';
-import { sendingScope } from '../../wire/sender.js';
-import { GrpcCode, type GrpcMetadata } from './grpc-protocol.js';
+import { currentSender, headersFor } from '../../wire/sender.js';
+import type { Instrument } from '../instrument.js';
+import { ignoreErrors, methodOf, type Patches } from '../patch.js';
 import { OutgoingRpc } from '../rpc/outgoing-rpc.js';
+import { GrpcCode, type GrpcMetadata } from './grpc-protocol.js';
 
 // Every client of grpc-js, Nest's among them, makes its calls through one function. We come in below
 // the user's interceptors, and so see the metadata and the deadline that are really sent.
@@ -44,7 +45,7 @@ interface MethodDefinition {
   responseStream: boolean;
 }
 
-export type GetInterceptingCall = (
+type GetInterceptingCall = (
   interceptors: unknown,
   method: MethodDefinition,
   options: unknown,
@@ -58,17 +59,26 @@ const LONGEST_NATIVE_MS = 2e9;
 /** An exporter sends from the context of whichever span set it off, which is no work of that call's. */
 const TELEMETRY_PATH = '/opentelemetry.proto.collector.';
 
-export function watchGrpcCalls(original: GetInterceptingCall): GetInterceptingCall {
-  return (interceptors, method, options, channel) => {
-    const origin = sendingScope();
-    if (!origin || method.path.startsWith(TELEMETRY_PATH)) {
-      return original(interceptors, method, options, channel);
-    }
-    return original(interceptors, method, options, {
-      createCall: (...args) => new GrpcCall(origin, method).create(channel as Channel, ...args),
-    });
-  };
-}
+export const grpcClients: Instrument<object> = {
+  name: '@grpc/grpc-js',
+  kind: 'client',
+  lost: 'Its calls carry no flag or deadline, and one that outlasts attemptTimeout may be sent again.',
+  // One small file, which does not load the rest. If only that is gone, there is nothing to wrap.
+  load: () =>
+    import('@grpc/grpc-js/build/src/client-interceptors.js').then(
+      (loaded: { default?: object }) => loaded.default ?? loaded,
+      async () => (await import('@grpc/grpc-js').catch(() => undefined)) && {},
+    ),
+  install: (patches, calls) =>
+    patches.wrap<GetInterceptingCall>(calls, 'getInterceptingCall', (original, _, args) => {
+      const [interceptors, method, options, channel] = args;
+      const sender = currentSender();
+      if (!sender || method.path.startsWith(TELEMETRY_PATH)) return original(...args);
+      const createCall: Channel['createCall'] = (...given) =>
+        new GrpcCall(sender, method, patches).create(channel as Channel, ...given);
+      return original(interceptors, method, options, { createCall });
+    }),
+};
 
 class GrpcCall extends OutgoingRpc {
   private call!: Call;
@@ -76,35 +86,41 @@ class GrpcCall extends OutgoingRpc {
   private cancelled = false;
 
   constructor(
-    origin: Scope,
+    sender: Scope,
     private readonly method: MethodDefinition,
+    private readonly patches: Patches,
   ) {
-    super(origin);
+    super(sender);
   }
 
   create(channel: Channel, path: string, ownDeadline: Date | number, ...rest: unknown[]): Call {
-    const headers = this.headersFor(() => hostsOf(channel));
+    const headers = headersFor(this.sender, () => ignoreErrors(() => hostsOf(channel)));
     // A native deadline would also end a stream that has begun to answer, which ours do not.
     const limitMs = headers && !this.method.responseStream ? this.cutAt - now() : Infinity;
     const limit = limitMs > LONGEST_NATIVE_MS ? Infinity : Date.now() + Math.floor(limitMs);
     const deadline = limit < Number(ownDeadline) ? limit : ownDeadline;
 
-    const call = (this.call = channel.createCall(path, deadline, ...rest));
-    const start = call.start.bind(call);
-    this.cancelCall = call.cancelWithStatus.bind(call);
+    this.call = channel.createCall(path, deadline, ...rest);
+    this.patches.tryStep(() => this.watch(this.call, headers));
+    return this.call;
+  }
+
+  private watch(call: Call, headers: Record<string, string> | undefined): void {
+    const start = methodOf(call, 'start').bind(call);
+    this.cancelCall = methodOf(call, 'cancelWithStatus').bind(call);
     // The call's own deadline comes this way too, and is a failure like any other.
-    call.cancelWithStatus = (code, details) =>
-      code === GrpcCode.DEADLINE_EXCEEDED
-        ? this.cancelCall(code, details)
-        : this.stop(code, details);
+    call.cancelWithStatus = (code, details) => {
+      if (code === GrpcCode.DEADLINE_EXCEEDED) return this.cancelCall(code, details);
+      this.leave();
+      this.stop(code, details);
+    };
     call.start = (metadata, listener) => {
-      const aborted = this.join();
-      if (aborted) this.abort(aborted);
+      const refusal = this.join();
+      if (refusal) this.abort(refusal);
       else this.sent(headerValues(metadata, 'idempotency-key')[0]);
       // The channel's sockets and timers serve other callers too, and must not keep this scope.
       storage.run(undefined, start, withHeaders(metadata, headers), this.follow(listener));
     };
-    return call;
   }
 
   abort({ cause }: Abort): void {
@@ -114,25 +130,23 @@ class GrpcCall extends OutgoingRpc {
   }
 
   private stop(code: number, details: string): void {
-    if (!this.cancelled && harmlessly(() => awaitsConnection(this.call))) this.neverSent();
+    if (!this.cancelled && ignoreErrors(() => awaitsConnection(this.call))) this.neverSent();
     this.cancelled = true;
-    this.leave();
     this.cancelCall(code, details);
   }
 
   private follow(listener: Listener): Listener {
-    const { origin, method } = this;
+    const { sender, method } = this;
     return {
-      onReceiveMetadata: (metadata) =>
-        storage.run(origin, () => listener.onReceiveMetadata(metadata)),
+      onReceiveMetadata: (head) => storage.run(sender, () => listener.onReceiveMetadata(head)),
       onReceiveMessage: (message) => {
         // In a two-way stream, a message does not answer all that was sent.
         if (method.responseStream && !method.requestStream && !this.cancelled) this.answered();
-        storage.run(origin, () => listener.onReceiveMessage(message));
+        storage.run(sender, () => listener.onReceiveMessage(message));
       },
       onReceiveStatus: (status) => {
         this.settle(status);
-        storage.run(origin, () => listener.onReceiveStatus(status));
+        storage.run(sender, () => listener.onReceiveStatus(status));
       },
     };
   }
@@ -150,7 +164,7 @@ class GrpcCall extends OutgoingRpc {
     const reply = readResponseSignals(undefined, status.metadata);
     if (progress === 'answered') return this.answeredWithError(reply);
     // A server that ran out of time leaves the outcome open, but its flag still counts.
-    activeScope(this.origin)?.observe(new LastResponse(reply));
+    activeScope(this.sender)?.observe(new LastResponse(reply));
     this.failedWithoutReply(false);
   }
 }

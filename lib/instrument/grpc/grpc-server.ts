@@ -4,29 +4,26 @@ import { field, isObject } from '../../classify/field.js';
 import { FLAG_HEADER } from '../../classify/headers.js';
 import type { Runtime } from '../../context/runtime.js';
 import { RefusalError, RetryError } from '../../errors/errors.js';
-import { GrpcCode, PUSHBACK_HEADER, type GrpcMetadata } from './grpc-protocol.js';
-import { inheritanceOf, scopeHandlers, type Server } from '../rpc/incoming.js';
+import { readCallerLimits } from '../../wire/request-headers.js';
+import { limitsOf } from '../../wire/trust.js';
+import { wrapOwn, type Around, type Patches } from '../patch.js';
 import { MessageScope } from '../rpc/message-scope.js';
+import { scopeHandlers } from '../rpc/scope-handlers.js';
+import { GrpcCode, PUSHBACK_HEADER, type GrpcMetadata } from './grpc-protocol.js';
 
 interface ServerCall {
   metadata: GrpcMetadata;
   getDeadline(): Date | number;
   getPeer(): string;
-  emit(event: string, ...args: unknown[]): boolean;
 }
 
 type Callback = (error: unknown, value?: unknown, trailers?: unknown, flags?: number) => void;
 
-export type Catch = (this: unknown, exception: unknown, host: { getArgs(): unknown[] }) => unknown;
+type Catch = (exception: unknown, host: { getArgs(): unknown[] }) => unknown;
 
-export interface GrpcServer extends Server {
-  /** Nest's reply when an exception filter has thrown. Older versions give none. */
-  toInternalError?(error: unknown): unknown;
-}
-
-export function watchGrpcServer(server: GrpcServer, runtime: Runtime): void {
+export function watchGrpcServer(server: object, runtime: Runtime, patches: Patches): void {
   const rejected = new WeakMap<object, GrpcScope>();
-  scopeHandlers(server, (args) => {
+  scopeHandlers(server, patches, (args) => {
     const scope = new GrpcScope(runtime, callAmong(args)!);
     // A @GrpcStreamCall handler answers by itself, through its callback or else its stream.
     if (typeof args[1] === 'function') args[1] = scope.flagging(args[1] as Callback);
@@ -35,26 +32,24 @@ export function watchGrpcServer(server: GrpcServer, runtime: Runtime): void {
     return scope;
   });
 
-  const toInternalError = server.toInternalError?.bind(server);
-  if (!toInternalError) return;
-  server.toInternalError = (error) => {
-    const reply = toInternalError(error);
+  // Nest's reply when an exception filter has thrown. Older versions give none.
+  if (!('toInternalError' in server)) return;
+  wrapOwn(server, 'toInternalError', (toInternalError, _, [error]) => {
+    const reply = toInternalError.call(server, error);
     return rejected.get(error as object)?.toReply(reply) ?? reply;
-  };
+  });
 }
 
 /** Nest's own filters would hide our errors behind UNKNOWN. The user's filters come first. */
-export function answerOwnErrors(original: Catch): Catch {
-  return function (exception, host) {
-    const call = exception instanceof RetryError ? callAmong(host.getArgs()) : undefined;
-    if (!call) return original.call(this, exception, host);
-    const { status, message } = exception as RetryError;
-    const code = status === 504 ? GrpcCode.DEADLINE_EXCEEDED : GrpcCode.UNAVAILABLE;
-    const metadata = copyOfTrailers(call, undefined);
-    if (exception instanceof RefusalError) pushBack(metadata, exception.retryAfterMs);
-    return throwError(() => ({ code, message, metadata }));
-  };
-}
+export const answerOwnErrors: Around<Catch> = (original, filter, [exception, host]) => {
+  const call = exception instanceof RetryError ? callAmong(host.getArgs()) : undefined;
+  if (!call) return original.call(filter, exception, host);
+  const { status, message } = exception as RetryError;
+  const code = status === 504 ? GrpcCode.DEADLINE_EXCEEDED : GrpcCode.UNAVAILABLE;
+  const metadata = copyOfTrailers(call, undefined);
+  if (exception instanceof RefusalError) pushBack(metadata, exception.retryAfterMs);
+  return throwError(() => ({ code, message, metadata }));
+};
 
 class GrpcScope extends MessageScope {
   constructor(
@@ -62,16 +57,10 @@ class GrpcScope extends MessageScope {
     private readonly call: ServerCall,
   ) {
     const nativeMs = Math.max(0, Number(call.getDeadline()) - Date.now());
-    super(
-      runtime,
-      inheritanceOf(
-        runtime,
-        call.metadata,
-        () => addressOf(call.getPeer()),
-        nativeMs,
-        call instanceof Readable,
-      ),
-    );
+    const stated = readCallerLimits(call.metadata, call instanceof Readable);
+    const asked = { ...stated, callerMs: Math.min(stated.callerMs, nativeMs) };
+    const limits = limitsOf(runtime, call.metadata, () => addressOf(call.getPeer()), asked);
+    super(runtime, limits);
     if (call instanceof Readable) call.once('end', () => this.received());
   }
 
@@ -84,9 +73,9 @@ class GrpcScope extends MessageScope {
   }
 
   flagEmittedErrors(): void {
-    const emit = this.call.emit.bind(this.call);
-    this.call.emit = (event, ...args) =>
-      event === 'error' ? emit(event, this.toReply(args[0])) : emit(event, ...args);
+    wrapOwn(this.call, 'emit', (emit, call, args) =>
+      emit.apply(call, args[0] === 'error' ? ['error', this.toReply(args[1])] : args),
+    );
   }
 
   /** A copy with what grpc-js reads of an error, since the user's own may be frozen or shared. */

@@ -5,17 +5,12 @@ import { readResponseSignals, wasTurnedAway } from '../../classify/response-sign
 import { LastResponse, nextEvent } from '../../context/last-response.js';
 import { duplicateOf } from '../../context/late-writes.js';
 import type { Leftovers, OpenResponse } from '../../context/leftovers.js';
-import {
-  activeScope,
-  Dependent,
-  leftoversAround,
-  type Abort,
-  type Scope,
-} from '../../context/scope.js';
+import { activeScope, Dependent, leftoversAround } from '../../context/scope.js';
+import type { Abort, Scope } from '../../context/scope.js';
 import { beginWrite, type Write } from '../../context/writes.js';
-import { deadlineOf, headersFor } from '../../wire/sender.js';
-import type { HeaderReader } from './header-reader.js';
-import { harmlessly } from '../patch.js';
+import { headersFor } from '../../wire/sender.js';
+import { ignoreErrors } from '../patch.js';
+import type { HeaderReader } from './headers.js';
 
 export function isInRetry(scope: Scope | undefined): boolean {
   while (scope?.number === 1) scope = scope.parent;
@@ -37,7 +32,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
 
   constructor(readonly scope: Scope) {
     super();
-    this.deadline = deadlineOf(scope);
+    this.deadline = activeScope(scope)?.deadline ?? Infinity;
   }
 
   /** The flag and the deadline, if there are any and `target` may have them. */
@@ -45,13 +40,13 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     return headersFor(this.scope, () => [target()], this.deadline);
   }
 
-  /** Ends the request with `reason`, and closes its socket. */
-  protected abstract sever(reason: unknown): void;
+  /** Ends the request with `reason` and closes its socket, where the client allows that. */
+  protected destroy(_reason: unknown): void {}
 
-  abstract release(): void;
+  release(): void {}
 
   /** Enters the request as a write if it is one, in place of any earlier entry. */
-  describe(method: string, header: HeaderReader): void {
+  logWrite(method: string, header: HeaderReader): void {
     if (!isWrite(method)) return;
     this.write?.retract();
     const key = header('idempotency-key');
@@ -59,7 +54,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     this.write = beginWrite(this.scope, key);
   }
 
-  /** After `describe`: an error if the request must not be sent, since that would repeat a write. */
+  /** After `logWrite`: an error if the request must not be sent, since that would repeat a write. */
   duplicate(target: () => string): Error | undefined {
     return this.write && duplicateOf(this.write, this.scope, target());
   }
@@ -105,9 +100,9 @@ export abstract class Exchange extends Dependent implements OpenResponse {
   }
 
   abort({ reason }: Abort): void {
-    // The decision to retry follows at once, before the client reports anything.
+    // The call decides whether to retry before the client reports that nothing was sent.
     if (!this.response && !this.sent) this.retract();
-    harmlessly(() => this.sever(reason));
+    ignoreErrors(() => this.destroy(reason));
   }
 
   protected retract(): void {

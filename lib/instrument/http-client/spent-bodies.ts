@@ -1,8 +1,5 @@
-import { Socket } from 'node:net';
-import { Readable, Stream } from 'node:stream';
-import { field, isObject } from '../../classify/field.js';
-import { leftoversAround, storage, type Scope } from '../../context/scope.js';
-import { harmlessly, Patch } from '../patch.js';
+import { isObject } from '../../classify/field.js';
+import { leftoversAround, type Scope } from '../../context/scope.js';
 
 // A stream that the method opens is new on each attempt. One from a closure or a field is not, and
 // the retry would upload what is left of it, often nothing, as a success. Only the retry shows which
@@ -34,41 +31,6 @@ export function isReadOnce(body: unknown): body is object {
 /** A new stream around a spent source, such as a generator, shows itself only by having no data. */
 export function noteEmptyUpload(scope: Scope, method: string, path: string): void {
   refuseRetry(scope, ({ operation }) => operation.leftovers!.uploads.has(uploadOf(method, path)));
-}
-
-/** axios, got and the SDKs hide a body's stream from the request, so this listens at the stream. */
-export function patchStreams(): Patch<unknown>[] {
-  type Method = (this: Readable, ...args: unknown[]) => unknown;
-  const watching =
-    (reads: (event: unknown) => boolean) =>
-    (original: Method, patch: Patch<Method>): Method =>
-      function (...args) {
-        const scope = patch.active && reads(args[0]) ? storage.getStore() : undefined;
-        if (scope?.operation.hasMovedPast)
-          harmlessly(() => isConnection(this) || noteRead(scope, this));
-        return original.apply(this, args);
-      };
-  return [
-    new Patch(
-      Stream.prototype,
-      'on',
-      watching((event) => event === 'data' || event === 'readable'),
-    ),
-    // form-data starts its parts this way.
-    new Patch(
-      Readable.prototype,
-      'resume',
-      watching(() => true),
-    ),
-  ] as Patch<unknown>[];
-}
-
-/** A driver listens anew to its socket, or to the messages parsed from it, for each command. */
-function isConnection(stream: Readable): boolean {
-  if (stream instanceof Socket) return true;
-  const state = field(stream, '_readableState');
-  const piped = field(field(state, 'pipes'), 'length') || field(state, 'pipesCount');
-  return state !== undefined && !piped && field(stream, 'writable') === true;
 }
 
 /** Refuses the enclosing retry, of a call that has uploaded before, for which `isSpent` holds. */

@@ -1,4 +1,4 @@
-import type { HeaderReader } from './header-reader.js';
+import type { HeaderReader } from './headers.js';
 
 const SENTRY_PATH = /\/api\/\d+\/envelope\/(?:\?|$)/;
 const SENTRY_KEY = /[?&]sentry_key=/;

@@ -1,6 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { RequestScope } from '../../context/request-scope.js';
 import { endEventually } from '../abandoned.js';
+import { wrapOwn } from '../patch.js';
 
 /** Tells the scope if the client goes before it has its answer. */
 export function watchClient(
@@ -45,11 +46,10 @@ function queuedOn({ socket }: IncomingMessage): Set<() => void> | undefined {
 function endWithHandler(scope: RequestScope, response: ServerResponse): void {
   const finish = endEventually(scope);
   response.once('pipe', finish);
-  for (const name of ['write', 'end'] as const) {
-    const original = Reflect.get(response, name) as (...args: unknown[]) => never;
-    response[name] = (...args: unknown[]) => {
+  for (const name of ['write', 'end']) {
+    wrapOwn(response, name, (original, _, args) => {
       finish();
       return original.apply(response, args);
-    };
+    });
   }
 }

@@ -1,12 +1,17 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { FLAG_HEADER } from '../../classify/headers.js';
 import { RequestScope } from '../../context/request-scope.js';
+import { storage } from '../../context/scope.js';
 import type { Runtime } from '../../context/runtime.js';
-import type { PropagationSettings } from '../../wire/options.js';
-import { NO_TERMS, readInheritance } from '../../wire/request-headers.js';
-import { accepts } from '../../wire/trust.js';
+import { readCallerLimits } from '../../wire/request-headers.js';
+import { limitsOf } from '../../wire/trust.js';
 import { watchClient } from './departure.js';
 import { isStillArriving, whenReceived } from './receipt.js';
+
+// The scope is opened in the framework, not on the Node server: injected and serverless requests
+// have no server, and Fastify starts a second one for 'localhost'.
+
+export type HttpServer<App> = { app: App; runtime: Runtime };
 
 const SCOPE: unique symbol = Symbol.for('nestjs-retryable.request');
 
@@ -17,24 +22,26 @@ export function scopeOf(response: ScopedResponse): RequestScope | undefined {
   return response[SCOPE];
 }
 
+/** Runs `next`, the framework's handling of a request, in the scope that it has been given. */
+export function runIn(scope: RequestScope | undefined, next: () => void): void {
+  return scope ? storage.run(scope, next) : next();
+}
+
 /**
  * Opens the scope of an HTTP request, which lasts until the response's headers are written. An
  * upgrade gets none: it is answered on the socket, so its scope would bind the whole connection.
  */
 export function openRequest(
   runtime: Runtime,
-  settings: PropagationSettings,
   request: IncomingMessage & { upgrade?: boolean },
   response: ScopedResponse,
 ): RequestScope | undefined {
-  if (request.upgrade) return undefined;
+  if (request.upgrade || typeof response.writeHead !== 'function') return undefined;
   const { headers } = request;
-  const asked = readInheritance(headers, isStillArriving(request));
-  const trusted = asked !== NO_TERMS && accepts(settings, request.socket?.remoteAddress, headers);
-  const { held, callerMs, afterReceiptMs } = trusted ? asked : NO_TERMS;
-  const serviceMs = settings.deadline;
-  const scope = new RequestScope(runtime, { held, callerMs, afterReceiptMs, serviceMs });
-  if (afterReceiptMs !== undefined) whenReceived(request, () => scope.received());
+  const asked = readCallerLimits(headers, isStillArriving(request));
+  const limits = limitsOf(runtime, headers, () => request.socket?.remoteAddress, asked);
+  const scope = new RequestScope(runtime, limits);
+  if (limits.afterReceiptMs !== undefined) whenReceived(request, () => scope.received());
   response[SCOPE] = scope;
   endWithHeaders(scope, response);
   watchClient(scope, request, response);
@@ -56,11 +63,8 @@ function endWithHeaders(scope: RequestScope, response: ServerResponse): void {
   response.writeHead = writeHead;
 }
 
-function forbidRetry(
-  { retryAfterMs }: RequestScope,
-  response: ServerResponse,
-  status: number,
-): void {
+function forbidRetry(scope: RequestScope, response: ServerResponse, status: number): void {
+  const { retryAfterMs } = scope;
   response.setHeader(FLAG_HEADER, 'true');
   if (status !== 503 || retryAfterMs === undefined || response.hasHeader('retry-after')) return;
   response.setHeader('retry-after', String(Math.max(1, Math.ceil(retryAfterMs / 1000))));

@@ -1,14 +1,14 @@
 import type { IncomingMessage } from 'node:http';
 import { field } from '../../classify/field.js';
+import { wrapOwn } from '../patch.js';
 
 /** Calls `received` when the last byte of the request has arrived, whether or not the app reads it. */
 export function whenReceived(request: IncomingMessage, received: () => void): void {
   // The 'end' event would wait for a reader.
-  const push = request.push.bind(request);
-  request.push = (chunk: unknown, encoding) => {
-    if (chunk === null) received();
-    return push(chunk, encoding);
-  };
+  wrapOwn(request, 'push', (push, _, args) => {
+    if (args[0] === null) received();
+    return push.apply(request, args);
+  });
 }
 
 export function isStillArriving(request: IncomingMessage): boolean {

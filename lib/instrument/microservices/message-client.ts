@@ -2,17 +2,17 @@ import { types } from 'node:util';
 import { Observable, throwError, type Subscriber, type Subscription } from 'rxjs';
 import { neverConnected } from '../../classify/unsent.js';
 import { LastResponse } from '../../context/last-response.js';
+import { refusalIn } from '../../context/refusal.js';
 import { activeScope, storage, type Abort, type Scope } from '../../context/scope.js';
 import { beginWrite, NO_REPLY } from '../../context/writes.js';
-import { sendingScope } from '../../wire/sender.js';
+import { currentSender, headersFor } from '../../wire/sender.js';
+import type { Instrument } from '../instrument.js';
+import { ignoreErrors, methodOf, viewOf, type AnyMethod, type Around } from '../patch.js';
 import { OutgoingRpc } from '../rpc/outgoing-rpc.js';
+import { loadMicroservices, type Microservices } from './load.js';
 import { isFlagged, listenForFlags, type Reply } from './reply-flag.js';
 
-// The `send` and `emit` of ClientProxy, which every transport but gRPC inherits.
-
-interface Packet {
-  metadata?: Record<string, string>;
-}
+type Packet = { metadata?: Record<string, string> };
 
 type Client = Parameters<typeof listenForFlags>[0] & {
   connect(): unknown;
@@ -20,68 +20,83 @@ type Client = Parameters<typeof listenForFlags>[0] & {
   publish(packet: Packet, callback: (reply: Reply) => void): (() => void) | undefined;
 };
 
-export type Dispatch = (this: Client, ...args: unknown[]) => Observable<unknown>;
+type Dispatch = AnyMethod<Client, Observable<unknown>>;
 
-/** `host:port` of the client's peer, or nothing if it talks to a broker. */
-export type PeersOf = (client: object) => string[];
-
-export function watchSend(send: Dispatch, peersOf: PeersOf): Dispatch {
-  return function (...args) {
-    return new Observable((subscriber) => {
-      const origin = sendingScope();
-      if (!origin) return send.apply(this, args).subscribe(subscriber);
-      return new Request(origin, this, subscriber, peersOf).start(send, args);
+/** The `send` and `emit` of ClientProxy, which every transport but gRPC inherits. */
+export const messageClients: Instrument<Microservices> = {
+  name: '@nestjs/microservices clients',
+  kind: 'client',
+  lost: 'Messages may carry no flag or deadline, and a retry may send a message or an event again.',
+  load: loadMicroservices,
+  install(patches, { ClientProxy, ClientKafka, ClientTCP }) {
+    // The steps of `send` and `emit`, which each transport implements.
+    for (const step of ['connect', 'publish', 'dispatchEvent']) methodOf(ClientTCP.prototype, step);
+    patches.wrap<Dispatch>(ClientProxy.prototype, 'send', (send, client, args) => {
+      const peers = (): string[] => (client instanceof ClientTCP ? [addressOf(client)] : []);
+      return new Observable((subscriber) => {
+        const sender = currentSender();
+        if (!sender) return send.apply(client, args).subscribe(subscriber);
+        return new Request(sender, client, subscriber, peers).start(send, args);
+      });
     });
-  };
+    patches.wrap(ClientProxy.prototype, 'emit', watchEmit);
+    const kafka = ClientKafka.prototype;
+    if ('emitBatch' in kafka) patches.wrap(kafka, 'emitBatch', watchEmit);
+  },
+};
+
+function addressOf(tcpClient: object): string {
+  const { host, port } = tcpClient as { host: string; port: number };
+  return host.includes(':') ? `[${host}]:${port}` : `${host}:${port}`;
 }
 
 /** An event is never answered, so it stays a write. Its consumer inherits nothing. */
-export function watchEmit(emit: Dispatch): Dispatch {
-  return function (...args) {
-    const origin = sendingScope();
-    if (!origin) return emit.apply(this, args);
-    const scope = activeScope(origin);
-    // An attempt that was given up must not write beside its successor. A request that is merely
-    // late has none, and its event may be the only word of what it has done.
-    const isAttempt = scope && scope.operation !== (scope as unknown);
-    if (isAttempt && scope.aborted) return throwError(() => scope.aborted!.reason);
+const watchEmit: Around<Dispatch> = (emit, client, args) => {
+  const sender = currentSender();
+  if (!sender) return emit.apply(client, args);
+  const scope = activeScope(sender);
+  // An attempt that was given up must not write beside its successor. A request that is merely
+  // late has none, and its event may be the only word of what it has done.
+  const isAttempt = scope && scope.operation !== (scope as unknown);
+  const refusal = isAttempt && refusalIn(sender, true);
+  if (refusal) return throwError(() => refusal.reason);
 
-    const connect = (): unknown => {
-      const connection = connectFreely(this);
-      const write = beginWrite(origin);
-      Promise.resolve(connection).catch(() => {
-        write.retract();
-        activeScope(origin)?.observe(new LastResponse(NO_REPLY));
-      });
-      return connection;
-    };
-    // A transport may itself send by HTTP or gRPC, which the scope would cancel.
-    const dispatchEvent = (packet: Packet): unknown =>
-      storage.run(undefined, () => this.dispatchEvent(packet));
-    return emit.apply(viewOf(this, { connect, dispatchEvent }), args);
+  const connect = (): unknown => {
+    const connection = connectOutsideScope(client);
+    const write = beginWrite(sender);
+    Promise.resolve(connection).catch(() => {
+      write.retract();
+      activeScope(sender)?.observe(new LastResponse(NO_REPLY));
+    });
+    return connection;
   };
-}
+  // A transport may itself send by HTTP or gRPC, which the scope would cancel.
+  const dispatchEvent = (packet: Packet): unknown =>
+    storage.run(undefined, () => client.dispatchEvent(packet));
+  return emit.apply(viewOf(client, { connect, dispatchEvent }), args);
+};
 
 class Request extends OutgoingRpc {
   private subscription: Subscription | undefined = undefined;
   private published = false;
 
   constructor(
-    origin: Scope,
+    sender: Scope,
     private readonly client: Client,
     private readonly subscriber: Subscriber<unknown>,
-    private readonly peersOf: PeersOf,
+    /** `host:port` of the client's peer, or nothing if it talks to a broker. */
+    private readonly peers: () => string[],
   ) {
-    super(origin);
+    super(sender);
   }
 
   start(send: Dispatch, args: unknown[]): Subscription | void {
     const { client, subscriber } = this;
-    const aborted = this.join();
-    if (aborted) return subscriber.error(aborted.reason);
+    const refusal = this.join();
     subscriber.add(() => this.leave());
+    if (refusal) return subscriber.error(refusal.reason);
     const view = viewOf(client, {
-      connect: () => connectFreely(client),
+      connect: () => connectOutsideScope(client),
       publish: (packet, callback) => this.publish(packet, callback),
     });
     return (this.subscription = send.apply(view, args).subscribe({
@@ -99,14 +114,14 @@ class Request extends OutgoingRpc {
     this.subscription?.unsubscribe();
     // Not at once: the user's operators must not run while the scope is still aborting others.
     void Promise.resolve().then(() =>
-      storage.run(this.origin, () => this.subscriber.error(reason)),
+      storage.run(this.sender, () => this.subscriber.error(reason)),
     );
   }
 
   private publish(packet: Packet, callback: (reply: Reply) => void): (() => void) | undefined {
-    const { client, origin } = this;
+    const { client, sender } = this;
     // Metadata came to Nest's transports together with `createPacket`.
-    const headers = 'createPacket' in client && this.headersFor(() => this.peersOf(client));
+    const headers = 'createPacket' in client && headersFor(sender, () => ignoreErrors(this.peers));
     if (headers) packet.metadata = { ...packet.metadata, ...headers };
     this.subscriber.add(listenForFlags(client));
     this.sent();
@@ -114,7 +129,7 @@ class Request extends OutgoingRpc {
       client.publish(packet, (reply) => {
         this.settle(reply);
         // A reply arrives in the context of its connection.
-        storage.run(origin, callback, reply);
+        storage.run(sender, callback, reply);
       }),
     );
     this.published = true;
@@ -135,17 +150,6 @@ class Request extends OutgoingRpc {
 }
 
 /** A connection serves later callers too, and must not keep the scope of the first. */
-function connectFreely(client: Client): unknown {
+function connectOutsideScope(client: Client): unknown {
   return storage.run(undefined, () => client.connect());
-}
-
-/** The client as one run of `send` or `emit` sees it. Its own methods keep the real `this`. */
-function viewOf(client: Client, steps: Partial<Client>): Client {
-  return new Proxy(client, {
-    get(_, key) {
-      if (Object.hasOwn(steps, key)) return steps[key as keyof Client];
-      const member: unknown = Reflect.get(client, key);
-      return typeof member === 'function' && key !== 'constructor' ? member.bind(client) : member;
-    },
-  });
 }

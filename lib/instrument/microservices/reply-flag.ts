@@ -11,16 +11,10 @@ export interface Reply {
   status?: string;
 }
 
-interface Deserializer {
-  deserialize(...args: unknown[]): unknown;
-}
+type Deserializer = { deserialize(...args: unknown[]): unknown };
 
 /** Stands in for the `response` of a flagged error, which transports hand on and Nest ignores. */
 const FLAGGED = Symbol.for('nestjs-retryable.flaggedReply');
-
-export function addFlag(reply: Reply): void {
-  reply.status = FLAG_HEADER;
-}
 
 export function isFlagged(reply: Reply): boolean {
   return reply.response === FLAGGED;

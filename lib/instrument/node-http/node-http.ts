@@ -1,64 +1,56 @@
 import http, { type ClientRequest, type IncomingMessage, type RequestOptions } from 'node:http';
 import { Socket } from 'node:net';
 import { TLSSocket } from 'node:tls';
+import { isWrite } from '../../classify/exchange.js';
 import { field, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
-import type { Scope } from '../../context/scope.js';
-import { sendingScope } from '../../wire/sender.js';
 import { refusalIn } from '../../context/refusal.js';
-import { isWrite } from '../../classify/exchange.js';
+import type { Scope } from '../../context/scope.js';
+import { currentSender } from '../../wire/sender.js';
 import { Exchange } from '../http-client/exchange.js';
-import { headerReader, type HeaderReader } from '../http-client/header-reader.js';
-import { isProxied, OWN_HEADERS, withOwnHeaders } from '../http-client/own-headers.js';
-import { harmlessly, overhear, Patch } from '../patch.js';
+import { headerReader, isProxied, OWN_HEADERS, withOwnHeaders } from '../http-client/headers.js';
 import { noteEmptyUpload, noteUpload } from '../http-client/spent-bodies.js';
 import { isTelemetry } from '../http-client/telemetry.js';
+import type { Instrument } from '../instrument.js';
+import { ignoreErrors, spyOnEvents } from '../patch.js';
 
 // The hooks are on prototypes, beneath `http.request`. So they also see a function that was imported
 // by name or kept earlier, and never meet the wrappers that tracers and mocks put around it.
 
-type AddRequest = (this: http.Agent, request: ClientRequest, ...rest: unknown[]) => void;
+type AddRequest = (request: ClientRequest, options: RequestOptions) => void;
 type StoreHeader = (this: ClientRequest, firstLine: string, headers: unknown) => void;
 
 /** Holds null for a request that belongs to no scope, wherever it is finished. */
 const EXCHANGE = Symbol.for('nestjs-retryable.exchange');
 
-export function patchNodeHttp(): Patch<unknown>[] {
-  // The constructor calls this, so it runs in the context of whoever makes the request.
-  const creation = new Patch<AddRequest>(
-    http.Agent.prototype,
-    'addRequest',
-    (addRequest, patch) =>
-      function (request, ...rest) {
-        if (patch.active) harmlessly(() => exchangeOf(request)?.aim(rest[0] as RequestOptions));
-        addRequest.call(this, request, ...rest);
-      },
-  );
-  // Every way of giving headers ends here, where they become text.
-  const flush = new Patch<StoreHeader>(
-    clientRequestPrototype(),
-    '_storeHeader',
-    (storeHeader, patch) =>
-      function (firstLine, headers) {
-        const stamped = patch.active ? harmlessly(() => exchangeOf(this)?.stamp(headers)) : headers;
-        storeHeader.call(this, firstLine, stamped ?? headers);
-      },
-  );
-  return [creation, flush] as Patch<unknown>[];
-}
+export const nodeHttp: Instrument = {
+  name: 'node:http',
+  kind: 'client',
+  lost: 'Requests by axios, got and node:http may carry no flag or deadline, and their writes may be repeated.',
+  install(patches) {
+    // The constructor calls this, so it runs in the context of whoever makes the request.
+    patches.wrap<AddRequest>(http.Agent.prototype, 'addRequest', (add, agent, args) => {
+      ignoreErrors(() => exchangeOf(args[0])?.notePort(args[1]));
+      add.apply(agent, args);
+    });
+    // Every way of giving headers ends here, where they become text.
+    patches.wrap<StoreHeader>(requestPrototype(), '_storeHeader', (store, request, args) => {
+      const headers = ignoreErrors(() => exchangeOf(request)?.addHeaders(args[1]));
+      store.call(request, args[0], headers ?? args[1]);
+    });
+  },
+};
 
 /** nock puts a subclass in the place of `http.ClientRequest`. */
-function clientRequestPrototype(prototype: object = http.ClientRequest.prototype): object {
+function requestPrototype(prototype: object = http.ClientRequest.prototype): object {
   const parent = Reflect.getPrototypeOf(prototype)!;
-  return parent instanceof http.OutgoingMessage ? clientRequestPrototype(parent) : prototype;
+  return parent instanceof http.OutgoingMessage ? requestPrototype(parent) : prototype;
 }
 
-function exchangeOf(
-  request: ClientRequest & { [EXCHANGE]?: NodeExchange | null },
-): NodeExchange | null {
-  const known = request[EXCHANGE];
+function exchangeOf(request: ClientRequest): NodeExchange | null {
+  const known = (request as { [EXCHANGE]?: NodeExchange | null })[EXCHANGE];
   if (known !== undefined) return known;
-  const scope = sendingScope();
+  const scope = currentSender();
   const tied = scope && !isTelemetry(request.method, request.path, readerOf(request));
   const exchange = tied ? new NodeExchange(scope, request) : null;
   // Not enumerable, since clients put the request on their errors, and errors are logged.
@@ -67,7 +59,7 @@ function exchangeOf(
   return exchange;
 }
 
-function readerOf(request: ClientRequest): HeaderReader {
+function readerOf(request: ClientRequest): (name: string) => string | undefined {
   return (name) => request.getHeader(name)?.toString();
 }
 
@@ -89,25 +81,25 @@ class NodeExchange extends Exchange {
     const { request } = this;
     const refusal = refusalIn(this.scope, isWrite(request.method));
     if (refusal) return this.abort(refusal);
-    this.describe(request.method, readerOf(request));
+    this.logWrite(request.method, readerOf(request));
     this.open();
     if (request.socket) this.follow(request.socket);
-    overhear(request, (event, value) => this.hear(event, value));
+    spyOnEvents(request, (event, value) => this.onEvent(event, value));
   }
 
-  aim(options: RequestOptions): void {
+  notePort(options: RequestOptions): void {
     this.port = options.port;
   }
 
   /** `headers` is the list that the request was made with, or else Node's own table of them. */
-  stamp(headers: unknown): unknown {
+  addHeaders(headers: unknown): unknown {
     const { request } = this;
     if (request.destroyed) return headers;
     const own = this.ownHeaders(() => this.target());
     const listed = headers === null || Array.isArray(headers);
-    this.describe(request.method, listed ? headerReader(headers) : readerOf(request));
+    this.logWrite(request.method, listed ? headerReader(headers) : readerOf(request));
     const duplicate = this.duplicate(() => this.target() + request.path);
-    if (duplicate) this.sever(duplicate);
+    if (duplicate) this.destroy(duplicate);
     this.noteBody();
     if (listed) return withOwnHeaders(headers ?? [], own);
     for (const name of OWN_HEADERS) {
@@ -117,7 +109,7 @@ class NodeExchange extends Exchange {
     return headers;
   }
 
-  protected sever(reason: unknown): void {
+  protected override destroy(reason: unknown): void {
     // Without a listener, the error of a request that nobody awaits would end the process.
     this.request.on('error', () => {}).destroy(reason as Error);
   }
@@ -131,7 +123,7 @@ class NodeExchange extends Exchange {
   }
 
   /** Without an error, which a stream that nobody reads has no listener for. */
-  release(): void {
+  override release(): void {
     const response = this.body!;
     // got reads it this way, and would raise an error of its own.
     if (response.listenerCount('readable') > 0) return;
@@ -148,7 +140,7 @@ class NodeExchange extends Exchange {
     return `${protocol}//${host.includes(':') ? `[${host}]` : host}:${port}`;
   }
 
-  private hear(event: unknown, value: unknown): void {
+  private onEvent(event: unknown, value: unknown): void {
     if (event === 'socket') {
       this.follow(value as Socket);
     } else if (event === 'response') {

@@ -1,41 +1,41 @@
-import http2, { type ClientHttp2Session, type ClientHttp2Stream } from 'node:http2';
+import http2, { type ClientHttp2Stream } from 'node:http2';
 import { Duplex } from 'node:stream';
 import { isWrite } from '../../classify/exchange.js';
 import { numberField } from '../../classify/field.js';
-import type { Scope } from '../../context/scope.js';
-import { sendingScope } from '../../wire/sender.js';
 import { refusalIn } from '../../context/refusal.js';
+import type { Scope } from '../../context/scope.js';
+import { currentSender } from '../../wire/sender.js';
 import { Exchange } from '../http-client/exchange.js';
-import { headerReader, type HeaderReader } from '../http-client/header-reader.js';
-import { harmlessly, overhear, Patch } from '../patch.js';
+import { headerReader, type HeaderReader } from '../http-client/headers.js';
 import { isTelemetry } from '../http-client/telemetry.js';
-import { undiciClientOf } from '../undici/undici-copies.js';
+import type { Instrument } from '../instrument.js';
+import { symbolField } from '../internals.js';
+import { ignoreErrors, spyOnEvents, type AnyMethod } from '../patch.js';
 
 // Streams are watched, but neither given headers nor aborted: a client that shares a session may
 // open one caller's stream in the context of another, as got does while the session connects.
 
-type Request = (this: ClientHttp2Session, ...args: unknown[]) => ClientHttp2Stream;
+type Request = AnyMethod<object, ClientHttp2Stream>;
 
-export function patchNodeHttp2(): Patch<Request> {
-  return new Patch<Request>(
-    sessionPrototype(),
-    'request',
-    (request, patch) =>
-      function (...args) {
-        const scope = patch.active ? sendingScope() : undefined;
-        if (!scope) return request.apply(this, args);
-        const header = headerReader(args[0]);
-        const method = header(':method') ?? 'GET';
-        if (isLeftAlone(this, method, header)) return request.apply(this, args);
-        // Its retry may be making the same write.
-        const refusal = isWrite(method) && refusalIn(scope, true);
-        if (refusal) throw refusal.reason;
-        const stream = request.apply(this, args);
-        harmlessly(() => new StreamExchange(scope, stream).describe(method, header));
-        return stream;
-      },
-  );
-}
+export const nodeHttp2: Instrument = {
+  name: 'node:http2',
+  kind: 'client',
+  lost: 'Requests by node:http2 are not seen, so their writes may be repeated.',
+  install: (patches) =>
+    patches.wrap<Request>(sessionPrototype(), 'request', (request, session, args) => {
+      const scope = currentSender();
+      if (!scope) return request.apply(session, args);
+      const header = headerReader(args[0]);
+      const method = header(':method') ?? 'GET';
+      if (isLeftAlone(session, method, header)) return request.apply(session, args);
+      // An attempt that has timed out must not write: its retry may be making the same write.
+      const refusal = isWrite(method) && refusalIn(scope, true);
+      if (refusal) throw refusal.reason;
+      const stream = request.apply(session, args);
+      ignoreErrors(() => new StreamExchange(scope, stream).logWrite(method, header));
+      return stream;
+    }),
+};
 
 /** Node does not export the class, so this makes a session that leads nowhere. */
 function sessionPrototype(): object {
@@ -49,7 +49,7 @@ function sessionPrototype(): object {
 function isLeftAlone(session: object, method: string, header: HeaderReader): boolean {
   return (
     header('user-agent')?.includes('grpc-node-js') === true ||
-    undiciClientOf(session) !== undefined ||
+    symbolField(session, 'client') !== undefined ||
     isTelemetry(method, header(':path') ?? '/', header)
   );
 }
@@ -60,7 +60,7 @@ class StreamExchange extends Exchange {
     private readonly stream: ClientHttp2Stream,
   ) {
     super(scope);
-    overhear(stream, (event, value) => this.hear(event, value));
+    spyOnEvents(stream, (event, value) => this.onEvent(event, value));
   }
 
   /** A server refuses a stream only if it has done nothing with it. */
@@ -68,11 +68,7 @@ class StreamExchange extends Exchange {
     return !this.stream.pending && this.stream.rstCode !== http2.constants.NGHTTP2_REFUSED_STREAM;
   }
 
-  protected sever(): void {}
-
-  release(): void {}
-
-  private hear(event: unknown, value: unknown): void {
+  private onEvent(event: unknown, value: unknown): void {
     if (event === 'response') this.respond(numberField(value, ':status')!, value, true);
     else if (event === 'error') this.fail(value);
     else if (event === 'close') this.close();

@@ -1,35 +1,34 @@
 import { Readable } from 'node:stream';
 import timers from 'node:timers';
+import { isWrite } from '../../classify/exchange.js';
 import { field } from '../../classify/field.js';
+import { refusalIn } from '../../context/refusal.js';
 import type { Abort, Scope } from '../../context/scope.js';
 import { CallCancelledError } from '../../errors/errors.js';
 import { settingsOf } from '../../wire/options.js';
+import { currentSender } from '../../wire/sender.js';
 import { sendsTo } from '../../wire/trust.js';
-import { sendingScope } from '../../wire/sender.js';
-import { refusalIn } from '../../context/refusal.js';
-import { isWrite } from '../../classify/exchange.js';
+import { UnseenFetch } from '../fetch/unseen-fetch.js';
 import { Exchange, isInRetry } from '../http-client/exchange.js';
-import { headerReader } from '../http-client/header-reader.js';
-import { isProxied, withOwnHeaders } from '../http-client/own-headers.js';
-import { harmlessly } from '../patch.js';
+import { headerReader, isProxied, withOwnHeaders } from '../http-client/headers.js';
 import { isReadOnce, noteEmptyUpload, noteRead, noteUpload } from '../http-client/spent-bodies.js';
 import { isTelemetry } from '../http-client/telemetry.js';
-import { UnseenFetch } from '../fetch/unseen-fetch.js';
+import { ignoreErrors, viewOf } from '../patch.js';
 
 // fetch hands each request, and each redirect that it follows, to an undici dispatcher. Standing
-// there shows every hop and whether it connected, and changes nothing that the caller can see.
+// there shows each of them and whether it connected, and changes nothing that the caller can see.
 
 export interface Dispatcher {
   dispatch(options: DispatchOptions, handler: Handler): boolean;
 }
 
 /** On the options, since an interceptor copies those but hides the handler. */
-const TIED = Symbol('tied');
+const WATCHED = Symbol('watched');
 /** How long a good response of a failed attempt may wait for its reader. */
 const TIME_TO_READ_MS = 100;
 
 interface DispatchOptions {
-  [TIED]?: true;
+  [WATCHED]?: true;
   origin?: string | URL;
   path: string;
   method: string;
@@ -39,45 +38,37 @@ interface DispatchOptions {
   maxRedirections?: number;
 }
 
-/** Its methods are those of `CallbackHop`, or from undici 7 on those of `ControllerHop`. */
+/** Its methods are those of `CallbackExchange`, or from undici 7 on those of `ControllerExchange`. */
 type Handler = Record<string, ((...args: unknown[]) => unknown) | undefined>;
 
 /** How many requests have been dispatched in a scope, by which fetch can tell that its own was. */
 export let dispatched = 0;
 
-/** The same dispatcher, with its requests tied to their scopes for as long as `isLive`. */
-export function tap(dispatcher: Dispatcher, isLive: () => boolean): Dispatcher {
-  const dispatch = (options: DispatchOptions, handler: Handler): boolean =>
-    isLive()
-      ? dispatchInScope(dispatcher, options, handler)
-      : dispatcher.dispatch(options, handler);
-  return new Proxy(dispatcher, {
-    get(target, key): unknown {
-      if (key === 'dispatch') return dispatch;
-      // Methods need the real object for its private fields.
-      const value: unknown = Reflect.get(target, key);
-      return typeof value === 'function' && key !== 'constructor' ? value.bind(target) : value;
-    },
+/** The same dispatcher, with its requests tied to their scopes for as long as `isActive`. */
+export function watchDispatcher(dispatcher: Dispatcher, isActive: () => boolean): Dispatcher {
+  return viewOf(dispatcher, {
+    dispatch: (...args) =>
+      isActive() ? dispatchInScope(dispatcher, ...args) : dispatcher.dispatch(...args),
   });
 }
 
-/** Ties a request to the scope that it is made in, unless a tap further out has done so. */
+/** Ties a request to the scope that it is made in, unless a dispatcher further out has done so. */
 export function dispatchInScope(
   dispatcher: Dispatcher,
   options: DispatchOptions,
   handler: Handler,
 ): boolean {
-  const scope = options?.[TIED] ? undefined : sendingScope();
-  const exchange = scope && harmlessly(() => begin(scope, options, handler));
+  const scope = options?.[WATCHED] ? undefined : currentSender();
+  const exchange = scope && ignoreErrors(() => begin(scope, options, handler));
   return exchange ? exchange.send(dispatcher, options) : dispatcher.dispatch(options, handler);
 }
 
-function begin(scope: Scope, options: DispatchOptions, handler: Handler): Hop | undefined {
-  if (options.upgrade || options.method === 'CONNECT') return undefined;
+function begin(scope: Scope, options: DispatchOptions, handler: Handler): UndiciExchange | void {
+  if (options.upgrade || options.method === 'CONNECT') return;
   dispatched++;
-  UnseenFetch.claim(scope, options.method, options.origin);
-  if (isTelemetry(options.method, options.path, headerReader(options.headers))) return undefined;
-  return new (handler.onConnect ? CallbackHop : ControllerHop)(scope, handler);
+  UnseenFetch.handOver(scope, options.method, options.origin);
+  if (isTelemetry(options.method, options.path, headerReader(options.headers))) return;
+  return new (handler.onConnect ? CallbackExchange : ControllerExchange)(scope, handler);
 }
 
 /** Before undici 7, the error of a body that `request` gave and nobody reads would end the process. */
@@ -88,7 +79,7 @@ function muteBodyOf(handler: unknown): void {
   }
 }
 
-abstract class Hop extends Exchange {
+abstract class UndiciExchange extends Exchange {
   /** More than one if the dispatcher itself follows redirects or retries. */
   private starts = 0;
   private pauses = 0;
@@ -96,7 +87,7 @@ abstract class Hop extends Exchange {
   private unwanted = false;
   private stop: ((reason: unknown) => void) | undefined = undefined;
   /** Set once the handler has been told of an abort of which the dispatcher knows nothing yet. */
-  private severed: { reason: unknown } | undefined = undefined;
+  private destroyed: { reason: unknown } | undefined = undefined;
 
   constructor(
     scope: Scope,
@@ -112,18 +103,16 @@ abstract class Hop extends Exchange {
   protected abstract report(error: unknown, controller?: unknown): void;
 
   send(dispatcher: Dispatcher, options: DispatchOptions): boolean {
-    const body = harmlessly(() => this.watchBody(options)) ?? options.body;
+    const body = ignoreErrors(() => this.watchBody(options)) ?? options.body;
     const refusal =
-      refusalIn(this.scope, isWrite(options.method)) ?? harmlessly(() => this.enter(options));
+      refusalIn(this.scope, isWrite(options.method)) ?? ignoreErrors(() => this.enter(options));
     if (refusal) {
       this.abort(refusal);
       return true;
     }
-    const headers = harmlessly(() => this.stamp(options)) ?? options.headers;
-    return dispatcher.dispatch(
-      { ...options, headers, body, [TIED]: true },
-      this as unknown as Handler,
-    );
+    const headers = ignoreErrors(() => this.addHeaders(options)) ?? options.headers;
+    const changed: DispatchOptions = { ...options, headers, body, [WATCHED]: true };
+    return dispatcher.dispatch(changed, this as unknown as Handler);
   }
 
   private watchBody({ method, path, headers, body }: DispatchOptions): unknown {
@@ -149,40 +138,37 @@ abstract class Hop extends Exchange {
   }
 
   private enter({ method, headers, origin, path }: DispatchOptions): Abort | undefined {
-    this.describe(method, headerReader(headers));
+    this.logWrite(method, headerReader(headers));
     const reason = this.duplicate(() => `${origin?.toString()}${path}`);
     if (reason) return { cause: 'cancelled', reason };
     this.open();
     return undefined;
   }
 
-  private stamp({ origin, path, headers, maxRedirections }: DispatchOptions): unknown {
+  private addHeaders({ origin, path, headers, maxRedirections }: DispatchOptions): unknown {
     // Only a Pool or a Client knows where a request with no origin is going.
     const target = isProxied(path) ? path : origin?.toString();
     if (target === undefined) return headers;
-    if (maxRedirections === 0)
-      return withOwnHeaders(
-        headers,
-        this.ownHeaders(() => target),
-      );
+    const toTarget = (): string => target;
+    if (maxRedirections === 0) return withOwnHeaders(headers, this.ownHeaders(toTarget));
     // A dispatcher that may follow redirects by itself would take the headers anywhere. Its
     // requests get none, and keep those that were set by hand for a host that may have them.
     const allowed = sendsTo(settingsOf(this.scope.runtime), target);
     return allowed ? headers : withOwnHeaders(headers, undefined);
   }
 
-  protected sever(reason: unknown): void {
+  protected override destroy(reason: unknown): void {
     muteBodyOf(this.handler);
     if (this.stop) return this.stop(reason);
     // A request that waits for its connection can be stopped only once it has one.
-    this.severed = { reason };
+    this.destroyed = { reason };
     this.report(reason);
   }
 
   /** The request has a connection, and is written next. False if it is not to be. */
   protected started(stop: (reason: unknown) => void): boolean {
-    if (this.severed) {
-      stop(this.severed.reason);
+    if (this.destroyed) {
+      stop(this.destroyed.reason);
       return false;
     }
     this.starts++;
@@ -191,7 +177,7 @@ abstract class Hop extends Exchange {
   }
 
   protected answered(status: number, headers: unknown): void {
-    if (status >= 200) harmlessly(() => this.respond(status, headers, this.starts <= 1));
+    if (status >= 200) ignoreErrors(() => this.respond(status, headers, this.starts <= 1));
   }
 
   /** A chunk of the body has been handed on. `isFull` if the handler can hold no more. */
@@ -201,18 +187,18 @@ abstract class Hop extends Exchange {
   }
 
   /** A body that its handler can hold whole ends by itself, and frees the connection. */
-  release(): void {
+  override release(): void {
     this.unwanted = true;
     if (!this.isFull) return;
-    const cancel = (): void => this.sever(new CallCancelledError());
-    if (this.response!.failed) return harmlessly(cancel);
+    const cancel = (): void => this.destroy(new CallCancelledError());
+    if (this.response!.failed) return ignoreErrors(cancel);
     // A reader would let more data in.
-    const cancelIfUnread = (): unknown => this.isFull && this.pauses === 1 && harmlessly(cancel);
+    const cancelIfUnread = (): unknown => this.isFull && this.pauses === 1 && ignoreErrors(cancel);
     timers.setTimeout(cancelIfUnread, TIME_TO_READ_MS).unref();
   }
 
   protected failed(error: unknown, controller?: unknown): void {
-    if (this.severed) return;
+    if (this.destroyed) return;
     this.fail(error);
     this.report(error, controller);
   }
@@ -230,7 +216,7 @@ abstract class Hop extends Exchange {
   }
 }
 
-class CallbackHop extends Hop {
+class CallbackExchange extends UndiciExchange {
   onConnect(abort: (reason: unknown) => void, context: unknown): void {
     if (this.started(abort)) this.handler.onConnect?.(abort, context);
   }
@@ -260,7 +246,7 @@ class CallbackHop extends Hop {
   }
 }
 
-class ControllerHop extends Hop {
+class ControllerExchange extends UndiciExchange {
   onRequestStart(controller: { abort(reason: unknown): void }, context: unknown): void {
     if (this.started((reason) => controller.abort(reason))) {
       this.handler.onRequestStart?.(controller, context);

@@ -1,4 +1,4 @@
-import { FLAG_HEADER } from '../../classify/headers.js';
+import { FLAG_HEADER, headerValues } from '../../classify/headers.js';
 import { DEADLINE_HEADER } from '../../wire/request-headers.js';
 
 // A request carries what its scope says and nothing else. Copies of our headers that it already has
@@ -6,6 +6,13 @@ import { DEADLINE_HEADER } from '../../wire/request-headers.js';
 
 export const OWN_HEADERS = [FLAG_HEADER, DEADLINE_HEADER];
 const OWN_LENGTHS = new Set(OWN_HEADERS.map((name) => name.length));
+
+/** Gives a header of an outgoing request, however its client holds them. */
+export type HeaderReader = (lowerCaseName: string) => string | undefined;
+
+export function headerReader(headers: unknown): HeaderReader {
+  return (name) => headerValues(headers, name)[0];
+}
 
 /** A request to a forward proxy has the real URL for its path. */
 export function isProxied(path: string): boolean {

@@ -1,0 +1,32 @@
+import { express } from './express/express.js';
+import { fastify } from './fastify/fastify.js';
+import { globalFetch } from './fetch/fetch.js';
+import { grpcClients } from './grpc/grpc-client.js';
+import type { Instrument } from './instrument.js';
+import { messageClients } from './microservices/message-client.js';
+import { microserviceServers } from './microservices/servers.js';
+import { moduleOrder } from './nest-core/module-order.js';
+import { routeInterceptors } from './nest-core/route-interceptors.js';
+import { scopedFactories } from './nest-core/scoped-factories.js';
+import { nodeHttp } from './node-http/node-http.js';
+import { nodeHttp2 } from './node-http2/node-http2.js';
+import { nodeStreams } from './streams/streams.js';
+import { undici } from './undici/undici.js';
+
+/** Each is named as Nest's adapter names its platform. */
+export const HTTP_SERVERS = [express, fastify];
+
+export const INSTRUMENTS: readonly Instrument<unknown>[] = [
+  undici,
+  globalFetch,
+  nodeHttp,
+  nodeHttp2,
+  nodeStreams,
+  grpcClients,
+  messageClients,
+  microserviceServers,
+  ...HTTP_SERVERS,
+  routeInterceptors,
+  scopedFactories,
+  moduleOrder,
+];

@@ -1,0 +1,8 @@
+export type Microservices = typeof import('@nestjs/microservices');
+
+/** Not `loadPeer`: the app may merely have the package, so no version of it may stop the app. */
+export async function loadMicroservices(): Promise<Microservices | undefined> {
+  const nest = await import('@nestjs/microservices').catch(() => undefined);
+  // A bundler that is told to leave the package out may put an empty module in its place.
+  return nest?.Transport && nest;
+}

@@ -1,0 +1,39 @@
+import { Socket } from 'node:net';
+import { Readable, Stream } from 'node:stream';
+import { field } from '../../classify/field.js';
+import { storage } from '../../context/scope.js';
+import { noteRead } from '../http-client/spent-bodies.js';
+import type { Instrument } from '../instrument.js';
+import { ignoreErrors, type AnyMethod } from '../patch.js';
+
+/** axios, got and the SDKs hide a body's stream from the request, so this listens at the stream. */
+export const nodeStreams: Instrument = {
+  name: 'node:stream',
+  kind: 'client',
+  lost: 'A retry may upload what is left of a stream that an earlier attempt has read.',
+  install(patches) {
+    patches.wrap<AnyMethod<Readable>>(Stream.prototype, 'on', (on, stream, args) => {
+      if (args[0] === 'data' || args[0] === 'readable') noteReading(stream);
+      return on.apply(stream, args);
+    });
+    // form-data starts its parts this way.
+    patches.wrap<AnyMethod<Readable>>(Readable.prototype, 'resume', (resume, stream, args) => {
+      noteReading(stream);
+      return resume.apply(stream, args);
+    });
+  },
+};
+
+function noteReading(stream: Readable): void {
+  const scope = storage.getStore();
+  if (!scope?.operation.hasMovedPast) return;
+  ignoreErrors(() => isConnection(stream) || noteRead(scope, stream));
+}
+
+/** A driver listens anew to its socket, or to the messages parsed from it, for each command. */
+function isConnection(stream: Readable): boolean {
+  if (stream instanceof Socket) return true;
+  const state = field(stream, '_readableState');
+  const piped = field(field(state, 'pipes'), 'length') || field(state, 'pipesCount');
+  return state !== undefined && !piped && field(stream, 'writable') === true;
+}

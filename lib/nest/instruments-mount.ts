@@ -1,0 +1,24 @@
+import type { OnApplicationBootstrap, OnApplicationShutdown, Provider } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { runtimeByModules } from '../instrument/microservices/servers.js';
+import { instrumentLoaded, loadAndInstrument, releaseInstruments } from '../instrument/registry.js';
+import type { Binding } from './binding.js';
+import { APP_BINDING } from './tokens.js';
+
+type Hooks = OnApplicationBootstrap & OnApplicationShutdown;
+
+/** Keeps other packages instrumented for as long as the app runs. */
+export const instrumentsMount: Provider = {
+  provide: Symbol('instruments'),
+  inject: [APP_BINDING, ModulesContainer],
+  async useFactory({ runtime }: Binding, modules: ModulesContainer): Promise<Hooks> {
+    runtimeByModules.set(modules, runtime);
+    await loadAndInstrument(runtime);
+    return {
+      // A module may have loaded a client, or set a dispatcher of its own, while the app started.
+      onApplicationBootstrap: () => instrumentLoaded(runtime),
+      // The last of Nest's hooks: the server has closed, and its requests have drained.
+      onApplicationShutdown: () => releaseInstruments(runtime),
+    };
+  },
+};
