@@ -54,7 +54,7 @@ function addressOf(tcpClient: object): string {
 const watchEmit: Around<Dispatch> = (emit, client, args) => {
   const sender = currentSender();
   if (!sender) return emit.apply(client, args);
-  const scope = activeScope(sender);
+  const scope = sender.ended ? activeScope(sender) : sender;
   // An attempt that was given up must not write beside its successor. A request that is merely
   // late has none, and its event may be the only word of what it has done.
   const isAttempt = scope && scope.operation !== (scope as unknown);
