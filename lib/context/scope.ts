@@ -38,6 +38,9 @@ export abstract class Dependent {
   outOfCallersTime?(): void;
 }
 
+/** What a scope has learnt from the responses and calls beneath it. */
+export type Feedback = Pick<Scope, 'flagged' | 'retryAfterMs' | 'lastResponse'>;
+
 /** The scopes that the abort under way has reached. It grows as they are told. */
 let aborting: Set<Scope> | undefined;
 
@@ -199,8 +202,12 @@ export abstract class Scope {
 
   /** Hands on what was learnt here, to the scope in which this one's outcome arrives. */
   passUp(): void {
-    if (this.lastResponse !== undefined) this.above?.observe(this.lastResponse);
-    if (this.flagged) this.above?.raiseFlag(this.retryAfterMs);
+    if (this.flagged || this.lastResponse !== undefined) this.above?.takeIn(this);
+  }
+
+  takeIn({ flagged, retryAfterMs, lastResponse }: Feedback): void {
+    if (lastResponse) this.lastResponse = lastResponse.after(this.lastResponse);
+    if (flagged) this.raiseFlag(retryAfterMs);
   }
 
   noteError(error: unknown): void {

@@ -106,7 +106,7 @@ export function undoAttempt(call: Call, attempt: Attempt): void {
 
 function prepareRetry(call: Call, failure: Failure): void {
   // A hedge starts beside an attempt whose responses are still wanted.
-  if (failure.attempt?.number === call.attempts) call.left?.releaseResponses();
+  if (failure.attempt === call.attempts) call.left?.releaseResponses();
   // If the retry's body turns out to be spent, it is aborted and this failure is the call's answer.
   if (call.left?.uploads.size) call.abortable = true;
   else if (failure.returned) discard(failure.value);

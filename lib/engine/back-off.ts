@@ -31,7 +31,7 @@ export function sleep(call: Call, plannedMs: number): Interruption {
   const waitMs = call.plan.runtime.hooks?.beforeBackoff(call, plannedMs, value) ?? plannedMs;
   if (call.scheduler && !call.aborted) return call.scheduler.wait(waitMs);
   if (waitMs > 0) return wait(call, now() + waitMs);
-  if (attempt && call.attempts % ATTEMPTS_PER_TURN !== 0) return undefined;
+  if (attempt > 0 && call.attempts % ATTEMPTS_PER_TURN !== 0) return undefined;
   return wait(call, Infinity, undefined, (done) => {
     const immediate = setImmediate(() => done());
     return () => clearImmediate(immediate);

@@ -7,6 +7,7 @@ import type { StopReason } from '../metrics/stop-reason.js';
 import { BUILT_IN_POLICY } from '../policy/policy.js';
 import type { Outcome } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
+import type { Attempt } from './attempt.js';
 import type { Call as MutableCall } from './call.js';
 import type { Failure } from './failure.js';
 
@@ -42,7 +43,7 @@ export function reasonToStop(call: Call, failure: Failure): StopReason | undefin
   const { verdict, forced } = failure;
   if (isCancellation(call, failure)) return 'cancelled';
   if (!failure.rule) return 'notRetryable';
-  if (failure.attempt && harmOfRepeat(call)) return 'unsafeWrite';
+  if (failure.attempt > 0 && harmOfRepeat(call)) return 'unsafeWrite';
 
   const waitsOut = waitsOutOutages(call, failure);
   if (forced && !(failure.refused && waitsOut)) return forced;
@@ -165,8 +166,8 @@ export function longestWaitForBudget(call: Call): number {
 }
 
 /** A caller must not be able to trip a breaker or force a fallback by sending a short deadline. */
-export function isCausedByCaller(call: Call, failure: Failure): boolean {
-  const { verdict, value, attempt } = failure;
+export function isCausedByCaller(call: Call, failure: Failure, attempt?: Attempt): boolean {
+  const { verdict, value } = failure;
   if (isCancellation(call, failure)) return true;
   if (!verdict.timedOutDownstream && !(value instanceof DeadlineExceededError)) return false;
   const inherited = call.above?.earliestLimit ?? attempt?.startedUnder;

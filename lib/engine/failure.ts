@@ -9,7 +9,7 @@ import { refusePromise } from '../settings/user-function.js';
 import type { Attempt } from './attempt.js';
 import type { Plan } from './plan.js';
 import { isResponse } from './responses.js';
-import type { Scope } from '../context/scope.js';
+import type { Feedback, Scope } from '../context/scope.js';
 
 /** The rule of an error that is retried as the policy says. */
 const BY_POLICY: Rule = { when: [] };
@@ -23,6 +23,10 @@ export class Failure {
   forced: StopReason | undefined = undefined;
   /** The caller's cancellation or short deadline caused it, so it says nothing of the dependency. */
   causedByCaller = false;
+  /** The attempt's number, or 0 if the method did not run. */
+  readonly attempt: number;
+  /** Copied, so that a call which waits for long does not keep its whole attempt. */
+  readonly feedback: Feedback | undefined = undefined;
 
   constructor(
     /** What was thrown, or the result that is to be retried. */
@@ -31,9 +35,13 @@ export class Failure {
     readonly verdict: Verdict,
     /** How it is retried. Undefined if it is not retryable. */
     readonly rule: Rule | undefined,
-    /** Undefined if the method did not run. */
-    readonly attempt: Attempt | undefined,
-  ) {}
+    attempt: Attempt | undefined,
+  ) {
+    this.attempt = attempt?.number ?? 0;
+    if (!attempt?.flagged && !attempt?.lastResponse) return;
+    const { flagged, retryAfterMs, lastResponse } = attempt;
+    this.feedback = { flagged, retryAfterMs, lastResponse };
+  }
 
   /** A gate turned this very call away, and not one nested in it. */
   get refused(): boolean {
@@ -41,7 +49,7 @@ export class Failure {
   }
 
   get flagged(): boolean {
-    return this.verdict.flagged || this.attempt?.flagged === true;
+    return this.verdict.flagged || this.feedback?.flagged === true;
   }
 }
 

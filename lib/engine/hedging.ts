@@ -10,7 +10,7 @@ import type { Call } from './call.js';
 import { obstacleToRetry } from './decision.js';
 import { Failure } from './failure.js';
 import { discard } from './responses.js';
-import { runAttempt, type OnFailure } from './run-attempt.js';
+import { keepFailure, runAttempt, type OnFailure } from './run-attempt.js';
 
 /** As `runAttempt`, but starts further attempts beside a slow one. The first success wins. */
 export async function hedge(call: Call, first: Attempt, onFailure: OnFailure): Promise<unknown> {
@@ -42,7 +42,7 @@ class Hedges implements Alarm {
     if (hedge && call.attempts < maxAttempts) {
       call.plan.runtime.alarms.set(this, attempt.startedAt + hedge.after);
     }
-    void runAttempt(call, attempt, (_, failure) => failure).then((outcome) => {
+    void runAttempt(call, attempt, keepFailure).then((outcome) => {
       this.running.delete(attempt);
       if (outcome instanceof Failure) this.failed(outcome);
       else this.resolve(outcome);

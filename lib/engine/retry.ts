@@ -7,7 +7,7 @@ import { Failure } from './failure.js';
 import { hedge } from './hedging.js';
 import { pay, refund } from './payment.js';
 import { discard } from './responses.js';
-import { runAttempt, type OnFailure } from './run-attempt.js';
+import { keepFailure, runAttempt, type OnFailure } from './run-attempt.js';
 import { stop } from './stop.js';
 
 /** Makes the call. Most succeed at once, so the loop begins at the first failure. */
@@ -26,7 +26,7 @@ async function retry(call: Call, failure: Failure): Promise<unknown> {
     const obstacle = (await backOff(call, decision)) ?? (await pay(call));
     if (obstacle) return stop(call, obstacle);
 
-    const outcome = await attempt(call, (_, next) => next);
+    const outcome = await attempt(call, keepFailure);
     refund(call);
     if (failure.returned && outcome !== failure) discard(failure.value);
     if (!(outcome instanceof Failure)) return outcome;

@@ -10,6 +10,9 @@ import { assessError, assessResult, Failure, forcedFailure } from './failure.js'
 
 export type OnFailure = (call: Call, failure: Failure) => unknown;
 
+/** Makes the failure itself the attempt's outcome. */
+export const keepFailure: OnFailure = (_, failure) => failure;
+
 /** The first value of a stream that has ended without one. */
 export const NO_VALUE = Symbol('no value');
 
@@ -104,7 +107,7 @@ function threw(call: Call, attempt: Attempt, error: unknown): Failure {
 
 function reportFailure(call: Call, attempt: Attempt, failure: Failure): Failure {
   enterWriteShownBy(attempt, failure.value, failure.verdict);
-  failure.causedByCaller = isCausedByCaller(call, failure);
+  failure.causedByCaller = isCausedByCaller(call, failure, attempt);
   attempt.report(outcomeOf(failure));
   return failure;
 }

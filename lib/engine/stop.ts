@@ -7,7 +7,7 @@ import { raisesFlag, runsFallback } from './decision.js';
 import { Failure, noteFlagOn } from './failure.js';
 import { refund } from './payment.js';
 import { discard, holdsNothing } from './responses.js';
-import { finish, runAttempt } from './run-attempt.js';
+import { finish, keepFailure, runAttempt } from './run-attempt.js';
 
 /** Ends a call that makes no further attempt: with its fallback's answer, or else its failure. */
 export function stop(call: Call, why: StopReason): unknown {
@@ -32,7 +32,7 @@ async function runFallback(call: Call, failure: Failure, reason: StopReason): Pr
     return (answer as Method).call(this, failure.value, ...args);
   };
   const attempt = (call.activity = new Attempt(call, Math.max(1, call.attempts), reason));
-  const outcome = await runAttempt(call, attempt, (_, thrown) => thrown, method);
+  const outcome = await runAttempt(call, attempt, keepFailure, method);
   if (!(outcome instanceof Failure)) return outcome;
   attempt.passUp();
   return fail(call, failure, reason, outcome.value);
@@ -41,7 +41,7 @@ async function runFallback(call: Call, failure: Failure, reason: StopReason): Pr
 /** Throws `value`, or returns it if it is a result that would have been retried. */
 function fail(call: Call, failure: Failure, reason: StopReason, value: unknown): unknown {
   const { above } = call;
-  failure.attempt?.passUp();
+  if (failure.feedback) above?.takeIn(failure.feedback);
   above?.noteError(value);
   if (raisesFlag(call, failure, reason)) {
     above?.raiseFlag(failure.refused ? failure.verdict.retryAfterMs : undefined);

@@ -28,9 +28,7 @@ export function wait(
 export class Wait implements Alarm, Waiting {
   dueAt = 0;
   slot = NOT_SET;
-  private leave: Done | void = undefined;
-  private unwatch: (() => void)[] | undefined = undefined;
-  private requestWaits: Set<Waiting> | undefined = undefined;
+  private cleanUps: Done[] | undefined = undefined;
 
   constructor(
     readonly call: Call,
@@ -43,12 +41,14 @@ export class Wait implements Alarm, Waiting {
     const { alarms, waits } = call.plan.runtime;
     call.activity = this;
     waits.add(this);
-    this.requestWaits = call.above?.bounds.request?.waits.add(this);
     if (until < Infinity) alarms.set(this, until);
+    const requestWaits = call.above?.bounds.request?.waits.add(this);
+    if (requestWaits) this.onEnd(() => requestWaits.delete(this));
     for (const signal of signalsAmong(call.args)) {
-      (this.unwatch ??= []).push(watchSignal(signal, () => call.abort(abortBy(signal))));
+      this.onEnd(watchSignal(signal, () => call.abort(abortBy(signal))));
     }
-    this.leave = join?.((reason) => this.end(reason));
+    const leave = join?.((reason) => this.end(reason));
+    if (leave) this.onEnd(leave);
     this.review();
   }
 
@@ -65,13 +65,15 @@ export class Wait implements Alarm, Waiting {
     if (obstacle) this.end(obstacle);
   }
 
+  private onEnd(cleanUp: Done): void {
+    (this.cleanUps ??= []).push(cleanUp);
+  }
+
   private end(reason: StopReason | undefined): void {
     const { alarms, waits } = this.call.plan.runtime;
     if (!waits.delete(this)) return;
-    this.requestWaits?.delete(this);
     alarms.clear(this);
-    this.unwatch?.forEach((unwatch) => unwatch());
-    this.leave?.(reason);
+    for (const cleanUp of this.cleanUps ?? []) cleanUp(reason);
     this.resolve(reason);
   }
 }
