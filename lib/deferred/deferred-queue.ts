@@ -16,7 +16,7 @@ import { enqueue } from './enqueue.js';
 import { Handlers, nameDuringBoot } from './handlers.js';
 import { Producer } from './producer.js';
 import { QueueLog } from './queue-log.js';
-import { runJob } from './run-job.js';
+import { moveIfUnknown, runJob, type Handler } from './run-job.js';
 import type { Progress } from './stored-job.js';
 
 export const DEFERRED_QUEUE = Symbol.for('nestjs-retryable.deferred-queue');
@@ -82,9 +82,11 @@ export class DeferredQueue {
     this.check();
     this.producer.open();
     if (!settings.worker) return;
+    const handlerOf = (job: Job): Handler | undefined => this.handlers!.named(job.name);
     this.consumer = startConsumer(backend, settings, {
-      run: (job) => runJob(job, this.handlers!.named(job.name), log),
-      runsAtMostOnce: (job) => this.handlers!.named(job.name)?.plan.policy.idempotent === false,
+      moveIfUnknown: (job) => moveIfUnknown(job, handlerOf(job), log),
+      run: (job) => runJob(job, handlerOf(job)!),
+      runsAtMostOnce: (job) => handlerOf(job)!.plan.policy.idempotent === false,
       onDeadLetter: (job, progress) => this.announce(job, progress),
       onFault: log.backendFault,
     });

@@ -54,7 +54,7 @@ export class DeferredRetryService {
   }
 
   async counts(): Promise<DeferredCounts> {
-    const { waiting, active, delayed, failed } = await this.producer.send((queue) =>
+    const { waiting, active, delayed, failed } = await this.send((queue) =>
       queue.getJobCounts('waiting', 'active', 'delayed', 'failed'),
     );
     return { waiting, active, delayed, deadLetters: failed };
@@ -64,7 +64,7 @@ export class DeferredRetryService {
   async deadLetters(page: DeadLetterPage = {}): Promise<DeadLetter[]> {
     const setting = new Setting('DeferredRetryService.deadLetters');
     const { offset = 0, limit = 50 } = readOptions(page, setting, pageReaders);
-    const jobs = await this.producer.send((queue) => queue.getFailed(offset, offset + limit - 1));
+    const jobs = await this.send((queue) => queue.getFailed(offset, offset + limit - 1));
     return jobs.map(toDeadLetter);
   }
 
@@ -83,6 +83,11 @@ export class DeferredRetryService {
     return this.withJob('remove', id, async (job) => (await this.queue.remove(job.id!)) > 0);
   }
 
+  /** Ahead of new jobs, so that a health check does not wait out a burst of them. */
+  private send<T>(command: (queue: Queue) => Promise<T>): Promise<T> {
+    return this.producer.send(command, 1);
+  }
+
   private async withJob(
     action: string,
     given: string,
@@ -90,7 +95,7 @@ export class DeferredRetryService {
   ): Promise<boolean> {
     const id = readName(given, new Setting(`DeferredRetryService.${action}`, 'id')).toLowerCase();
     if (!JOB_ID.test(id)) return false;
-    return this.producer.send(async (queue) => {
+    return this.send(async (queue) => {
       const job = await queue.getJob(id);
       return job !== undefined && act(job);
     });

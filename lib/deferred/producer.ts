@@ -34,7 +34,7 @@ export class Producer {
   }
 
   // No `await`: on Node 20, each promise of a process with async context is dear.
-  send<T>(command: (queue: Queue) => Promise<T>): Promise<T> {
+  send<T>(command: (queue: Queue) => Promise<T>, priority = 0): Promise<T> {
     let sentOn: ProducerLink | undefined;
     let failure: Error | undefined;
 
@@ -49,7 +49,7 @@ export class Producer {
       });
     };
     const confirmation: Promise<T> = this.sendQueue
-      .send(this.destination ? begin : () => this.configured.then(begin))
+      .send(this.destination ? begin : () => this.configured.then(begin), priority)
       .then(
         (result) => {
           this.settle(confirmation);

@@ -33,23 +33,28 @@ export interface Attempt {
   takeAway?(): void;
 }
 
-export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): Attempt {
+/** The move for a job that only another build of the app can run. */
+export function moveIfUnknown(
+  job: Job,
+  handler: Handler | undefined,
+  log: QueueLog,
+): Move | undefined {
   if (!hasKnownFormat(job)) {
     return leaveAlone(job, log, `its format is not version ${FORMAT_VERSION}`);
   }
-  if (!handler) {
-    return leaveAlone(job, log, `no @Deferred method here is named ${JSON.stringify(job.name)}`);
-  }
+  if (handler) return undefined;
+  return leaveAlone(job, log, `no @Deferred method here is named ${JSON.stringify(job.name)}`);
+}
+
+export function runJob(job: Job, handler: Handler): Attempt {
   const { attempts, since, waitMs } = currentProgress(job);
   let args: unknown[];
   try {
     args = argumentsOf(job);
   } catch (damage) {
     const error = toStoredError(damage);
-    return noAttempt({
-      to: 'deadLetters',
-      progress: { attempts, since, reason: 'unreadable', error },
-    });
+    const progress: Progress = { attempts, since, reason: 'unreadable', error };
+    return { move: Promise.resolve({ to: 'deadLetters', progress }) };
   }
 
   const attempt = runQueuedAttempt(handler.plan, handler.instance, handler.method, args, {
@@ -64,10 +69,6 @@ export function runJob(job: Job, handler: Handler | undefined, log: QueueLog): A
   };
 }
 
-function noAttempt(move: Move): Attempt {
-  return { move: Promise.resolve(move) };
-}
-
 function moveAfter(outcome: QueuedOutcome, attemptsBefore: number, since: number): Move {
   if (outcome.type === 'done') return { to: 'done' };
   const progress = { attempts: outcome.attempts, since, error: toStoredError(outcome.error) };
@@ -79,9 +80,9 @@ function moveAfter(outcome: QueuedOutcome, attemptsBefore: number, since: number
   return { to: 'wait', ms, progress: { ...progress, waitMs } };
 }
 
-function leaveAlone(job: Job, log: QueueLog, why: string): Attempt {
+function leaveAlone(job: Job, log: QueueLog, why: string): Move {
   log.leftAlone(job.id!, why);
-  return noAttempt({ to: 'wait', ms: waitByAge(job.timestamp, 1000) });
+  return { to: 'wait', ms: waitByAge(job.timestamp, 1000) };
 }
 
 /**

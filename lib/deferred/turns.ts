@@ -16,6 +16,7 @@ const MAKE_WAY_MS = 250;
 const HAND_BACK: Move = { to: 'wait', ms: 0 };
 
 export interface JobRunner {
+  moveIfUnknown(job: Job): Move | undefined;
   run(job: Job): Attempt;
   runsAtMostOnce(job: Job): boolean;
   onFault(this: void, error: Error): void;
@@ -46,6 +47,9 @@ export class Turns {
   }
 
   async take(job: Job): Promise<Move> {
+    // First, or each look at such a job would count as a run.
+    const leftAlone = this.runner.moveIfUnknown(job);
+    if (leftAlone) return leftAlone;
     const turn: Turn = { job };
     const move = job.stalledCounter < STALLS_OF_A_SUSPECT ? this.admit(turn) : this.isolate(turn);
     this.held.set(turn, move);

@@ -13,9 +13,11 @@ async function burst(count: number, call: () => Promise<void>) {
 }
 
 onRealBackends('a burst of calls', (server) => {
-  it('is stored whole, at 20,000 calls', async () => {
+  it('is stored whole, at 20,000 calls, and does not hold up counts()', async () => {
     const { orders, service } = await startApp(server(), { module });
-    expect((await burst(20_000, () => orders.notify())).length).toBe(0);
+    const errors = burst(20_000, () => orders.notify());
+    expect((await service.counts()).waiting).toBeLessThan(10_000);
+    expect((await errors).length).toBe(0);
     expect(await service.counts()).toEqual({ ...EMPTY, waiting: 20_000 });
   }, 180_000);
 
@@ -57,6 +59,8 @@ onRealBackends('a burst of calls', (server) => {
     await eventually(() => expect(orders.notify()).rejects.toMatchObject({ mayHaveLanded: false }));
     const errors = await burst(5000, () => orders.notify()).finally(() => server().restart());
     expect(errors.filter((error) => error.mayHaveLanded === false)).toHaveLength(5000);
+    // With one connection, its failure is every call's.
+    if (server().url.startsWith('redis')) expect(errors.at(-1).cause.code).toBe('ECONNREFUSED');
     await reaches();
   });
 });

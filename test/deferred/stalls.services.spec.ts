@@ -129,6 +129,18 @@ describe('a job with stalls on its record', () => {
     expect(runs).toHaveLength(1);
   });
 
+  it.each([
+    ['name', { ...stalled(2), name: 'Orders.renamed' }],
+    ['format', { data: '{"v":2}' }],
+  ])('is left as it was by a worker that does not know its %s', async (_, unknown) => {
+    const { reaches, service } = await startWith({ unknown }, { deferred: atMostOnce });
+    for (let looks = 0; looks < 10; looks++) {
+      await reaches({ delayed: 1 }, 5000);
+      await service.queue.promoteJobs();
+    }
+    await reaches({ delayed: 1 }, 5000);
+  });
+
   it('runs though another replica has marked it to fail for them', async () => {
     const marked = { ...stalled(10), defa: 'job stalled more than allowable limit' };
     const { reaches, runs } = await startWith({ marked }, {});

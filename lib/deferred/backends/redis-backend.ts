@@ -50,7 +50,12 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
       });
       let connecting: Promise<void> | undefined;
       const nextConnection = async (): Promise<void> => {
-        await once(client, 'ready').finally(() => (connecting = undefined));
+        try {
+          await once(client, 'ready');
+        } finally {
+          // A backlog then fails on this one try, and not a window of it on each of the next.
+          setImmediate(() => (connecting = undefined));
+        }
       };
       return {
         // Without both, a Queue made while Redis is down waits for it, or stays broken.
