@@ -1,16 +1,16 @@
 import { isTimeout } from './aborts.js';
 import { chainsOf, type Chain } from './causes.js';
 import { followsEarlierRequest, writeOf } from './exchange.js';
-import { recognize, responseFinding, type Finding } from './recognize.js';
+import { recognize, responseReading, type Reading } from './recognize.js';
 import type { ResponseSignals } from './response-signals.js';
 import type { Row } from './row.js';
 import { rowOf } from './table.js';
 import { wasUnsent } from './unsent.js';
-import type { Kind, ShownWrite, Verdict } from './verdict.js';
+import type { Kind, ShownWrite, Classification } from './classification.js';
 
-export type { Verdict };
+export type { Classification };
 
-const NOTHING_KNOWN: Verdict = Object.freeze({
+const NOTHING_KNOWN: Classification = Object.freeze({
   kind: 'unknown',
   status: undefined,
   retryAfterMs: undefined,
@@ -23,7 +23,7 @@ const NOTHING_KNOWN: Verdict = Object.freeze({
 });
 
 /** Judges a thrown value or a returned Response. `lastResponse` is given only if it failed. */
-export function classify(error: unknown, lastResponse?: ResponseSignals): Verdict {
+export function classify(error: unknown, lastResponse?: ResponseSignals): Classification {
   const chains = chainsOf(error);
   if (chains.length === 1) return judge(chains[0], lastResponse);
   return chains.map((chain) => judge(chain, lastResponse)).reduce(sideBySide);
@@ -44,32 +44,32 @@ export const TESTED_KIND = Symbol.for('nestjs-retryable.testedKind');
 Object.defineProperty(isTransient, TESTED_KIND, { value: 'transient' });
 Object.defineProperty(isTransactionConflict, TESTED_KIND, { value: 'conflict' });
 
-/** The outermost finding says whether to try again, and the innermost what really happened. */
-function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Verdict {
+/** The outermost reading says whether to try again, and the innermost what really happened. */
+function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Classification {
   const rows = chain.map(rowOf);
   const write = chain.map(writeOf).find(Boolean);
   const own = chain
     .map((error, at) => recognize(error, rows[at]))
-    .filter((finding) => finding !== undefined);
+    .filter((reading) => reading !== undefined);
   // An error that names its request is about that one, whatever was answered before.
-  const findings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
+  const readings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
   // MongoDB's "no server" has a refused connection as its cause, even after a write was applied.
   const wrote = rows.find((row) => row?.wrote !== undefined)?.wrote;
   const unsent = !wrote && wasUnsent(chain, rows);
-  if (findings.length === 0 && !write && !unsent) return NOTHING_KNOWN;
+  if (readings.length === 0 && !write && !unsent) return NOTHING_KNOWN;
 
-  const outermost = findings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? findings.at(0);
+  const outermost = readings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? readings.at(0);
   // Wrapping a conflict in a 500 does not bring its transaction back.
-  const conflict = findings.some(({ kind }) => kind === 'conflict');
-  const response = findings.find((finding) => finding.response)?.response;
-  const declined = findings.at(-1)?.declined === true && !chain.some(followsEarlierRequest);
-  const rpc = findings.some((finding) => finding.unansweredRpc);
-  const timedOutDownstream = findings.some(
+  const conflict = readings.some(({ kind }) => kind === 'conflict');
+  const response = readings.find((reading) => reading.response)?.response;
+  const declined = readings.at(-1)?.declined === true && !chain.some(followsEarlierRequest);
+  const rpc = readings.some((reading) => reading.unansweredRpc);
+  const timedOutDownstream = readings.some(
     ({ status, grpcStatus }) => status === 504 || grpcStatus === 'DEADLINE_EXCEEDED',
   );
   // An app that aborts on a timer of its own says so by what it wraps the abort in.
   const cancelled =
-    findings.find((finding) => finding.cancelled !== undefined)?.cancelled === true &&
+    readings.find((reading) => reading.cancelled !== undefined)?.cancelled === true &&
     !(timedOutDownstream || outermost?.status === 408 || chain.some(isTimeout));
   const kind = cancelled ? 'permanent' : (outermost?.kind ?? 'unknown');
   return {
@@ -85,26 +85,26 @@ function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Verdict
   };
 }
 
-function unansweredWrite(rpc: boolean, wrote: Row['wrote']): Verdict['write'] {
+function unansweredWrite(rpc: boolean, wrote: Row['wrote']): Classification['write'] {
   if (wrote === 'database') return { key: undefined, rpc, database: true };
   return rpc || wrote ? { key: undefined, rpc } : undefined;
 }
 
-function withLastResponse(findings: Finding[], lastResponse: ResponseSignals): Finding[] {
-  const last = responseFinding(lastResponse);
-  if (findings.every(({ yieldsTo }) => yieldsTo === 'lastResponse')) return [last];
+function withLastResponse(readings: Reading[], lastResponse: ResponseSignals): Reading[] {
+  const last = responseReading(lastResponse);
+  if (readings.every(({ yieldsTo }) => yieldsTo === 'lastResponse')) return [last];
   // `throw new HttpException(text, response.status)` has the status, but has lost the headers.
-  return findings.map((finding) =>
-    finding.status !== undefined && finding.status === last.status && !finding.response
+  return readings.map((reading) =>
+    reading.status !== undefined && reading.status === last.status && !reading.response
       ? last
-      : finding,
+      : reading,
   );
 }
 
 const PRECEDENCE: Kind[] = ['conflict', 'transient', 'unknown', 'permanent'];
 
 /** Of failures side by side, one that may pass is worth a retry, and any can forbid it. */
-function sideBySide(a: Verdict, b: Verdict): Verdict {
+function sideBySide(a: Classification, b: Classification): Classification {
   const { kind, status } = PRECEDENCE.indexOf(b.kind) < PRECEDENCE.indexOf(a.kind) ? b : a;
   return {
     kind,

@@ -3,7 +3,7 @@ import { field, isObject, numberField, readFields, textField, type Thrown } from
 import { headerValues } from './headers.js';
 import { readResponseSignals, type ResponseSignals } from './response-signals.js';
 import { words } from './row.js';
-import type { Kind, Verdict } from './verdict.js';
+import type { Kind, Classification } from './classification.js';
 
 // Where HTTP clients and SDKs leave the request and the response on their errors.
 
@@ -80,7 +80,7 @@ export function isWrite(method: string): boolean {
 }
 
 /** The write, such as a POST, that the error is about, whether or not it ran. */
-export function writeOf(error: unknown): Verdict['write'] {
+export function writeOf(error: unknown): Classification['write'] {
   for (const request of readFields(error, requestsOn) ?? []) {
     const method = textField(request, 'method');
     // The request on a JSON-RPC client's error has a `method` too, such as 'eth_call'.

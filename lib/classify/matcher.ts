@@ -7,7 +7,7 @@ import { field } from './field.js';
 import { recognize } from './recognize.js';
 import { grpcStatusOf } from './rpc.js';
 import { rowOf } from './table.js';
-import type { Kind, Verdict } from './verdict.js';
+import type { Kind, Classification } from './classification.js';
 
 /** Has no construct signature, so that a class with a protected constructor fits too. */
 interface ErrorClass {
@@ -26,7 +26,7 @@ export type ErrorMatcher = ErrorClass | number | string | Predicate;
 
 export interface Matcher {
   /** Throws if a user's predicate throws on the outermost error, or returns a promise. */
-  matches(error: unknown, verdict: Verdict): boolean;
+  matches(error: unknown, classification: Classification): boolean;
   /** It is exact enough to allow a repeat after a transaction conflict. */
   namesConflict: boolean;
   /** It is one exact HTTP status, such as 401, and not a range such as '4xx'. */
@@ -58,7 +58,7 @@ function kindMatcher(kind: Kind): Matcher {
   return {
     namesConflict: kind === 'conflict',
     namesStatus: false,
-    matches: (_, verdict) => verdict.kind === kind,
+    matches: (_, classification) => classification.kind === kind,
   };
 }
 
@@ -68,8 +68,8 @@ function statusMatcher(text: string): Matcher {
   return {
     namesConflict: false,
     namesStatus: !/x/i.test(text),
-    matches: (error, verdict) =>
-      fits(verdict.status) ||
+    matches: (error, classification) =>
+      fits(classification.status) ||
       errorsWithin(error).some((link) => fits(recognize(link, rowOf(link))?.status)),
   };
 }
@@ -141,10 +141,10 @@ function predicateMatcher(predicate: Predicate, setting: Setting): Matcher {
   return {
     namesConflict: false,
     namesStatus: false,
-    matches: (error, verdict) => {
+    matches: (error, classification) => {
       if (decide(predicate(error))) return true;
       // Otherwise `(e) => e.status !== 404` would pass a 404 by way of its cause.
-      if (verdict.kind === 'permanent') return false;
+      if (classification.kind === 'permanent') return false;
       return errorsWithin(error)
         .slice(1)
         .some((cause) => cause != null && decide(tryOn(cause)));

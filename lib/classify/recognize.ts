@@ -1,3 +1,4 @@
+import { hasBrand } from '../errors/brand.js';
 import { abortedBy } from './aborts.js';
 import { responseOf, statusKind, statusOf } from './exchange.js';
 import { field, isObject, numberField, textField } from './field.js';
@@ -10,10 +11,10 @@ import {
   isCancelledGrpcCall,
   isDroppedMessage,
 } from './rpc.js';
-import type { Kind } from './verdict.js';
+import type { Kind } from './classification.js';
 
 /** What one error says by itself, leaving its causes aside. */
-export interface Finding extends Pick<Row, 'kind' | 'yieldsTo'> {
+export interface Reading extends Pick<Row, 'kind' | 'yieldsTo'> {
   status?: number;
   grpcStatus?: string;
   /** What the other side sent with its answer. */
@@ -25,7 +26,6 @@ export interface Finding extends Pick<Row, 'kind' | 'yieldsTo'> {
   cancelled?: boolean;
 }
 
-const REFUSALS = new Set(words('CircuitOpenError RateLimitedError BulkheadFullError'));
 const OWN_TIMEOUTS = new Set(words('AttemptTimeoutError DeadlineExceededError'));
 
 const NO_SIGNALS: ResponseSignals = {
@@ -36,7 +36,7 @@ const NO_SIGNALS: ResponseSignals = {
 };
 
 /** `row` is the error's row in the tables, if it has one. */
-export function recognize(error: unknown, row: Row | undefined): Finding | undefined {
+export function recognize(error: unknown, row: Row | undefined): Reading | undefined {
   const listed = row && { kind: row.kind, declined: row.declined, yieldsTo: row.yieldsTo };
   if (!isObject(error)) return listed;
   const special = ownError(error) ?? abort(error, row) ?? rpc(error);
@@ -48,8 +48,8 @@ export function recognize(error: unknown, row: Row | undefined): Finding | undef
   return listed ?? { kind: 'permanent', status };
 }
 
-/** A failed response, as the finding of an error that says nothing itself. */
-export function responseFinding(response: ResponseSignals): Finding {
+/** A failed response, as the reading of an error that says nothing itself. */
+export function responseReading(response: ResponseSignals): Reading {
   const { status } = response;
   return { kind: responseKind(response), status, response, declined: wasTurnedAway(response) };
 }
@@ -60,23 +60,22 @@ function responseKind({ status, retryAfterMs, invited }: ResponseSignals): Kind 
 }
 
 /** The `status` of these is meant for our own clients; no dependency sent it. */
-function ownError(error: object): Finding | undefined {
+function ownError(error: object): Reading | undefined {
   const name = textField(error, 'name');
   if (OWN_TIMEOUTS.has(name)) return { kind: 'transient' };
-  // Other libraries have errors of the same names.
-  if (!REFUSALS.has(name) || field(error, 'dependency') === undefined) return undefined;
+  if (!hasBrand(error, 'RefusalError')) return undefined;
   const wait = numberField(error, 'retryAfterMs');
   const retryAfterMs = Number.isFinite(wait) ? wait : undefined;
   return { kind: 'transient', declined: true, response: { ...NO_SIGNALS, retryAfterMs } };
 }
 
-function abort(error: object, row: Row | undefined): Finding | undefined {
+function abort(error: object, row: Row | undefined): Reading | undefined {
   const by = abortedBy(error, row);
   if (by === 'caller') return { kind: 'permanent', cancelled: true };
   return by && { kind: 'transient', cancelled: false };
 }
 
-function rpc(error: object): Finding | undefined {
+function rpc(error: object): Reading | undefined {
   if (isDroppedMessage(error)) return { kind: 'transient', unansweredRpc: true };
   const grpcStatus = grpcStatusOf(error);
   if (grpcStatus === undefined) return undefined;
@@ -92,7 +91,7 @@ function rpc(error: object): Finding | undefined {
   return { kind, response, grpcStatus, unansweredRpc, declined, cancelled };
 }
 
-function failedResponse(error: object, status: number, row: Row | undefined): Finding {
+function failedResponse(error: object, status: number, row: Row | undefined): Reading {
   let response = responseOf(error, status);
   if (response && row?.retryAfterMs) {
     response = { ...response, retryAfterMs: response.retryAfterMs ?? row.retryAfterMs };

@@ -1,5 +1,5 @@
 import type { Columns } from './columns.js';
-import type { Kind } from './verdict.js';
+import type { Kind } from './classification.js';
 
 export type Column = keyof Columns;
 

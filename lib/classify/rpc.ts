@@ -2,7 +2,7 @@ import { types } from 'node:util';
 import { field, isObject, numberField, textField } from './field.js';
 import { headerValues } from './headers.js';
 import { anyOf, words } from './row.js';
-import type { Kind } from './verdict.js';
+import type { Kind } from './classification.js';
 
 // prettier-ignore
 const GRPC_STATUSES = [

@@ -1,7 +1,7 @@
 import { errorsWithin } from './causes.js';
 import { field, isObject, numberField, textField } from './field.js';
 import { grpcStatusOf } from './rpc.js';
-import type { Verdict } from './verdict.js';
+import type { Classification } from './classification.js';
 
 /** What may be said of an error in a log, an event or a label: never a message, body or URL. */
 export interface ErrorSummary {
@@ -13,13 +13,13 @@ export interface ErrorSummary {
 /** Anything but an identifier is left out, not trimmed: it may be a message or an address. */
 const IDENTIFIER = /^[\w.$-]{1,64}$/;
 
-export function summarize(error: unknown, verdict: Verdict): ErrorSummary {
+export function summarize(error: unknown, classification: Classification): ErrorSummary {
   const summary: ErrorSummary = { name: nameOf(error) };
   const code = errorsWithin(error)
     .map(codeOf)
     .find((text) => IDENTIFIER.test(text));
   if (code !== undefined) summary.code = code;
-  if (verdict.status !== undefined) summary.status = verdict.status;
+  if (classification.status !== undefined) summary.status = classification.status;
   return summary;
 }
 

@@ -4,7 +4,7 @@ import { NOT_SET, type Alarm } from '../time/alarms.js';
 export type LimitOrigin = 'attempt' | 'call' | 'service' | 'caller';
 
 export class TimeLimit implements Alarm {
-  slot = NOT_SET;
+  heapIndex = NOT_SET;
 
   constructor(
     public dueAt: number,

@@ -1,5 +1,5 @@
 import type { ResponseSignals } from '../classify/response-signals.js';
-import type { Verdict } from '../classify/verdict.js';
+import type { Classification } from '../classify/classification.js';
 import type { Operation } from './operation.js';
 import type { Scope } from './scope.js';
 import { shared } from '../settings/shared.js';
@@ -77,7 +77,7 @@ export function beginWrite(scope: Scope | undefined, key?: string, toDatabase?: 
 }
 
 /** Enters the write that an error tells of, unless a call or an RPC beneath has done so. */
-export function enterWriteShownBy(scope: Scope, error: unknown, { write }: Verdict): void {
+export function enterWriteShownBy(scope: Scope, error: unknown, { write }: Classification): void {
   const entered =
     error === scope.lastError?.deref() || (write?.rpc && scope.lastResponse?.signals === NO_REPLY);
   if (write && !entered) beginWrite(scope, write.key);

@@ -36,10 +36,10 @@ export class Handlers {
     for (const method of methods) {
       const name = storedName(instance, method, methods);
       const plan = method.planFor(binding, instance);
-      const rival = this.byName.get(name);
-      if (rival) {
+      const namesake = this.byName.get(name);
+      if (namesake) {
         throw new RetryConfigError(
-          `${rival.plan.name} and ${plan.name} would both store jobs as '${name}'. Give one a name of its own with @Deferred({ name }), or, if they are one class, provide it in one module only.`,
+          `${namesake.plan.name} and ${plan.name} would both store jobs as '${name}'. Give one a name of its own with @Deferred({ name }), or, if they are one class, provide it in one module only.`,
         );
       }
       const handler = { name, plan, instance, method: method.site.method };

@@ -31,7 +31,7 @@ interface Turn {
 
 /** The jobs that this worker holds: when each may begin, and its lease. */
 export class Turns {
-  private readonly held = new Map<Turn, Promise<Move>>();
+  private readonly running = new Map<Turn, Promise<Move>>();
   private suspect: Turn | undefined;
   /** Other jobs wait for this, which settles when the suspect has had its time alone. */
   private reopened: Promise<unknown> | undefined;
@@ -52,11 +52,11 @@ export class Turns {
     if (leftAlone) return leftAlone;
     const turn: Turn = { job };
     const move = job.stalledCounter < STALLS_OF_A_SUSPECT ? this.admit(turn) : this.isolate(turn);
-    this.held.set(turn, move);
+    this.running.set(turn, move);
     try {
       return await move;
     } finally {
-      this.held.delete(turn);
+      this.running.delete(turn);
       if (this.suspect === turn) this.suspect = this.reopened = undefined;
     }
   }
@@ -64,8 +64,8 @@ export class Turns {
   /** Begins no more jobs, and takes away those that are still running after `limitMs`. */
   async end(limitMs: number): Promise<void> {
     this.ending = true;
-    await within(limitMs, Promise.allSettled(this.held.values()), () => {
-      for (const turn of this.held.keys()) takeAway(turn);
+    await within(limitMs, Promise.allSettled(this.running.values()), () => {
+      for (const turn of this.running.keys()) takeAway(turn);
     });
     clearInterval(this.renewals);
   }
@@ -82,7 +82,7 @@ export class Turns {
     if (this.suspect) return Promise.resolve({ to: 'wait', ms: MAKE_WAY_MS * (1 + Math.random()) });
     const settled = (moves: Iterable<Promise<Move>>): Promise<unknown> =>
       within(this.leaseMs, Promise.allSettled(moves), () => {});
-    const alone = settled(this.held.values());
+    const alone = settled(this.running.values());
     const move = alone.then(() => this.begin(turn));
     this.suspect = turn;
     this.reopened = alone.then(() => settled([move]));
@@ -115,7 +115,7 @@ export class Turns {
     if (this.renewing) return;
     this.renewing = true;
     await Promise.all(
-      Array.from(this.held.keys(), (turn) => this.renewLease(turn).catch(this.runner.onFault)),
+      Array.from(this.running.keys(), (turn) => this.renewLease(turn).catch(this.runner.onFault)),
     );
     this.renewing = false;
   }
@@ -123,7 +123,7 @@ export class Turns {
   private async renewLease(turn: Turn): Promise<void> {
     const renewed = await turn.job.extendLock(turn.job.token!, this.leaseMs);
     // Another worker may have the job by now.
-    if (!renewed && this.held.has(turn)) takeAway(turn);
+    if (!renewed && this.running.has(turn)) takeAway(turn);
   }
 }
 

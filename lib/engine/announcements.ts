@@ -11,7 +11,7 @@ export function announceRetry(call: Call, waitMs: number): void {
     method: call.plan.name,
     attempt: call.attempts,
     waitMs,
-    error: summarize(failure.value, failure.verdict),
+    error: summarize(failure.value, failure.classification),
     overlongRetryAfterMs: overlongRetryAfter(call, failure),
   });
 }
@@ -35,7 +35,7 @@ export function announceStop(
     method: call.plan.name,
     attempts: call.attempts,
     reason,
-    error: summarize(failure.value, failure.verdict),
+    error: summarize(failure.value, failure.classification),
     fallback,
     withheldBy: ruleBehind(call, failure, reason),
   });

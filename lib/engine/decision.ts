@@ -31,7 +31,7 @@ export function decide(call: Call, failure: Failure): StopReason | number {
   const longestMs = Math.max(call.plan.policy.maxRetryAfter, LONGEST_RETRY_AFTER_MS);
   const waitMs = Math.max(
     backoffFor(call, failure),
-    Math.min(failure.verdict.retryAfterMs ?? 0, longestMs),
+    Math.min(failure.classification.retryAfterMs ?? 0, longestMs),
     failure.refused ? LEAST_WAIT_AFTER_REFUSAL_MS : 0,
   );
   return outlastsDeadline(call, waitMs) ? 'deadline' : waitMs;
@@ -40,7 +40,7 @@ export function decide(call: Call, failure: Failure): StopReason | number {
 /** What forbids a retry of this failure, however short the wait. */
 export function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
   const { policy } = call.plan;
-  const { verdict, forced } = failure;
+  const { classification, forced } = failure;
   if (isCancellation(call, failure)) return 'cancelled';
   if (!failure.rule) return 'notRetryable';
   if (failure.attempt > 0 && harmOfRepeat(call)) return 'unsafeWrite';
@@ -49,8 +49,8 @@ export function reasonToStop(call: Call, failure: Failure): StopReason | undefin
   if (forced && !(failure.refused && waitsOut)) return forced;
   if (call.attempts >= maxAttemptsFor(call, failure)) return 'exhausted';
   const heedsFlag = !waitsOut && policy.retryAt !== 'everyLevel';
-  if (verdict.vetoed || (heedsFlag && failure.flagged)) return 'retryNotAllowed';
-  const tooLong = !waitsOut && (verdict.retryAfterMs ?? 0) > policy.maxRetryAfter;
+  if (classification.vetoed || (heedsFlag && failure.flagged)) return 'retryNotAllowed';
+  const tooLong = !waitsOut && (classification.retryAfterMs ?? 0) > policy.maxRetryAfter;
   return restraintOn(call) ?? (tooLong ? 'retryAfterTooLong' : undefined);
 }
 
@@ -101,11 +101,11 @@ function abortedArgument({ args }: Call): 'deadline' | 'cancelled' | undefined {
 }
 
 /** The caller's own: by a signal among the arguments, or by an abort that `retryOn` does not match. */
-function isCancellation(call: Call, { forced, rule, verdict }: Failure): boolean {
+function isCancellation(call: Call, { forced, rule, classification }: Failure): boolean {
   if (forced === 'cancelled') return true;
   // A durable call has no caller.
   if (call.durable) return false;
-  return (verdict.cancelled && !rule) || abortedArgument(call) === 'cancelled';
+  return (classification.cancelled && !rule) || abortedArgument(call) === 'cancelled';
 }
 
 function harmOfRepeat(call: Call): SafetyRule | undefined {
@@ -121,7 +121,7 @@ export function ruleBehind(
 ): SafetyRule | undefined {
   if (reason === 'unsafeWrite') return harmOfRepeat(call);
   const leftToOwner = call.above?.bounds.heldBy || call.plan.policy.retryAt === 'here';
-  const conflict = reason === 'notRetryable' && failure.verdict.kind === 'conflict';
+  const conflict = reason === 'notRetryable' && failure.classification.kind === 'conflict';
   return conflict && !leftToOwner ? 'transactionConflict' : undefined;
 }
 
@@ -150,7 +150,7 @@ function backoffFor(call: Call, failure: Failure): number {
 
 /** The server's `Retry-After`, if it is longer than any wait that the policy would choose. */
 export function overlongRetryAfter(call: Call, failure: Failure): number | undefined {
-  const askedMs = failure.verdict.retryAfterMs ?? 0;
+  const askedMs = failure.classification.retryAfterMs ?? 0;
   if (failure.refused || askedMs <= call.plan.policy.maxRetryAfter) return undefined;
   const longestMs = scheduleFor(call, failure).longest(maxAttemptsFor(call, failure) - 1) ?? 0;
   return askedMs > Math.min(longestMs, LONGEST_RETRY_AFTER_MS) ? askedMs : undefined;
@@ -167,9 +167,9 @@ export function longestWaitForBudget(call: Call): number {
 
 /** A caller must not be able to trip a breaker or force a fallback by sending a short deadline. */
 export function isCausedByCaller(call: Call, failure: Failure, attempt?: Attempt): boolean {
-  const { verdict, value } = failure;
+  const { classification, value } = failure;
   if (isCancellation(call, failure)) return true;
-  if (!verdict.timedOutDownstream && !(value instanceof DeadlineExceededError)) return false;
+  if (!classification.timedOutDownstream && !(value instanceof DeadlineExceededError)) return false;
   const inherited = call.above?.earliestLimit ?? attempt?.startedUnder;
   if (!inherited || inherited.origin === 'service') return false;
   if (inherited.dueAt > (attempt?.limit?.dueAt ?? call.deadline)) return false;
@@ -195,7 +195,8 @@ export function runsFallback(call: Call, failure: Failure, reason: StopReason): 
  * call and request that could repeat it has counted it.
  */
 export function raisesFlag(call: Call, failure: Failure, reason: StopReason): boolean {
-  if (failure.verdict.flagged || (failure.verdict.vetoed && failure.rule)) return true;
+  if (failure.classification.flagged || (failure.classification.vetoed && failure.rule))
+    return true;
   if (call.plan.policy.retryAt === 'everyLevel' || !failure.rule) return false;
   const switchedOff = reason === 'retryNotAllowed' && !call.plan.runtime.retriesEnabled;
   const heldBack = failure.refused || reason === 'budget' || reason === 'retryAfterTooLong';

@@ -1,5 +1,5 @@
 import { errorsWithin } from '../classify/causes.js';
-import { classify, type Verdict } from '../classify/classify.js';
+import { classify, type Classification } from '../classify/classify.js';
 import type { Matcher } from '../classify/matcher.js';
 import { AttemptTimeoutError, RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
@@ -32,7 +32,7 @@ export class Failure {
     /** What was thrown, or the result that is to be retried. */
     readonly value: unknown,
     readonly returned: boolean,
-    readonly verdict: Verdict,
+    readonly classification: Classification,
     /** How it is retried. Undefined if it is not retryable. */
     readonly rule: Rule | undefined,
     attempt: Attempt | undefined,
@@ -49,7 +49,7 @@ export class Failure {
   }
 
   get flagged(): boolean {
-    return this.verdict.flagged || this.feedback?.flagged === true;
+    return this.classification.flagged || this.feedback?.flagged === true;
   }
 }
 
@@ -65,37 +65,40 @@ export function noteFlagOn(error: unknown): void {
 }
 
 /** Judges an error together with the failed response that caused it, if its scope saw one. */
-export function classifyIn({ lastResponse }: Scope, error: unknown): Verdict {
+export function classifyIn({ lastResponse }: Scope, error: unknown): Classification {
   if (!lastResponse?.failed) return classify(error);
   const { signals, keyInUse } = lastResponse;
   // An error that has the response's status is no guess, however late it is thrown.
   const own = lastResponse.explains(error) ? undefined : classify(error);
   if (own && (own.status === undefined || own.status !== signals.status)) return own;
-  const verdict = classify(error, signals);
-  return keyInUse && verdict.status === 409 ? { ...verdict, kind: 'transient' } : verdict;
+  const classification = classify(error, signals);
+  return keyInUse && classification.status === 409
+    ? { ...classification, kind: 'transient' }
+    : classification;
 }
 
 export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failure {
   const refusal = errorsWithin(error).find((each) => flaggedRefusals.has(each as object));
   if (refusal) attempt.raiseFlag((refusal as RefusalError).retryAfterMs);
-  const verdict = classifyIn(attempt, error);
-  return failureOf(error, false, verdict, ruleFor(plan, error, verdict), attempt);
+  const classification = classifyIn(attempt, error);
+  return failureOf(error, false, classification, ruleFor(plan, error, classification), attempt);
 }
 
 function failureOf(
   value: unknown,
   returned: boolean,
-  verdict: Verdict,
+  classification: Classification,
   rule: Rule | undefined,
   attempt: Attempt,
 ): Failure {
   // A server that forbids a retry of a 401 cannot know that `onRetry` fetches a new token.
   const overruled =
-    verdict.vetoed && rule?.when.some((each) => each.namesStatus && each.matches(value, verdict));
+    classification.vetoed &&
+    rule?.when.some((each) => each.namesStatus && each.matches(value, classification));
   return new Failure(
     value,
     returned,
-    overruled ? { ...verdict, vetoed: false } : verdict,
+    overruled ? { ...classification, vetoed: false } : classification,
     rule,
     attempt,
   );
@@ -112,29 +115,35 @@ export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Fai
     if (retryOnResult) plan.reportFault('retryOnResult', fault);
     return undefined;
   }
-  const verdict = isResponse(result) ? classifyIn(attempt, result) : classify(result);
-  const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, verdict);
-  return rule && failureOf(result, true, verdict, rule, attempt);
+  const classification = isResponse(result) ? classifyIn(attempt, result) : classify(result);
+  const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, classification);
+  return rule && failureOf(result, true, classification, rule, attempt);
 }
 
-function ruleFor(plan: Plan, error: unknown, verdict: Verdict): Rule | undefined {
+function ruleFor(plan: Plan, error: unknown, classification: Classification): Rule | undefined {
   let option: 'neverRetryOn' | 'retryOn' = 'neverRetryOn';
   try {
-    if (plan.policy.neverRetryOn.some((never) => never.matches(error, verdict))) return undefined;
+    if (plan.policy.neverRetryOn.some((never) => never.matches(error, classification)))
+      return undefined;
     option = 'retryOn';
-    return firstRule(plan.policy, error, verdict);
+    return firstRule(plan.policy, error, classification);
   } catch (fault) {
     plan.reportFault(option, fault);
     return undefined;
   }
 }
 
-function firstRule(policy: Policy, error: unknown, verdict: Verdict): Rule | undefined {
+function firstRule(
+  policy: Policy,
+  error: unknown,
+  classification: Classification,
+): Rule | undefined {
   // A repeat inside a dead transaction can commit half of its work.
-  const mustBeNamed = verdict.kind === 'conflict' && policy.retryAt !== 'here';
-  if (!policy.retryOn) return mustBeNamed || verdict.kind === 'permanent' ? undefined : BY_POLICY;
+  const mustBeNamed = classification.kind === 'conflict' && policy.retryAt !== 'here';
+  if (!policy.retryOn)
+    return mustBeNamed || classification.kind === 'permanent' ? undefined : BY_POLICY;
   const matches = (matcher: Matcher): boolean =>
-    (matcher.namesConflict || !mustBeNamed) && matcher.matches(error, verdict);
+    (matcher.namesConflict || !mustBeNamed) && matcher.matches(error, classification);
   const rule = policy.retryOn.find(({ when }) => when.some(matches));
   return rule ?? (error instanceof AttemptTimeoutError ? BY_POLICY : undefined);
 }

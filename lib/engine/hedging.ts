@@ -20,7 +20,7 @@ export async function hedge(call: Call, first: Attempt, onFailure: OnFailure): P
 
 class Hedges implements Alarm {
   dueAt = 0;
-  slot = NOT_SET;
+  heapIndex = NOT_SET;
   private readonly running = new Set<Attempt>();
   /** The timer rings in nobody's async context, and a hedge must run in its caller's. */
   private readonly context = new AsyncResource('RetryableHedges');
@@ -71,9 +71,10 @@ class Hedges implements Alarm {
       return this.resolve(failure);
     }
     // Another may yet succeed. A server that asks for a pause gets no more of them.
-    if (failure.verdict.retryAfterMs !== undefined) this.call.plan.runtime.alarms.clear(this);
+    if (failure.classification.retryAfterMs !== undefined)
+      this.call.plan.runtime.alarms.clear(this);
     // A flag on one attempt forbids a repeat of the call, whichever attempt is the last to fail.
-    if (failure.flagged || failure.verdict.vetoed) {
+    if (failure.flagged || failure.classification.vetoed) {
       for (const attempt of this.running) attempt.flagged = true;
     }
     if (failure.returned && failure !== this.call.failure) discard(failure.value);

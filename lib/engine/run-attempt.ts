@@ -106,7 +106,7 @@ function threw(call: Call, attempt: Attempt, error: unknown): Failure {
 }
 
 function reportFailure(call: Call, attempt: Attempt, failure: Failure): Failure {
-  enterWriteShownBy(attempt, failure.value, failure.verdict);
+  enterWriteShownBy(attempt, failure.value, failure.classification);
   failure.causedByCaller = isCausedByCaller(call, failure, attempt);
   attempt.report(outcomeOf(failure));
   return failure;

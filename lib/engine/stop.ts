@@ -44,7 +44,7 @@ function fail(call: Call, failure: Failure, reason: StopReason, value: unknown):
   if (failure.feedback) above?.takeIn(failure.feedback);
   above?.noteError(value);
   if (raisesFlag(call, failure, reason)) {
-    above?.raiseFlag(failure.refused ? failure.verdict.retryAfterMs : undefined);
+    above?.raiseFlag(failure.refused ? failure.classification.retryAfterMs : undefined);
     noteFlagOn(value);
   }
   if (!failure.returned && holdsNothing(value)) call.left?.releaseResponses();

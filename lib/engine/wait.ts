@@ -27,7 +27,7 @@ export function wait(
 
 export class Wait implements Alarm, Waiting {
   dueAt = 0;
-  slot = NOT_SET;
+  heapIndex = NOT_SET;
   private cleanUps: Done[] | undefined = undefined;
 
   constructor(

@@ -1,9 +1,11 @@
+import { types } from 'node:util';
+
 /**
  * Makes `instanceof type` hold across the ESM and CommonJS builds, which can both be loaded in one
  * process. `name` is spelt out, since a minifier renames classes.
  */
 export function brand(type: { prototype: object }, name: string): void {
-  const mark = Symbol.for(`nestjs-retryable.${name}`);
+  const mark = markOf(name);
   Object.defineProperty(type.prototype, mark, { value: true });
   Object.defineProperty(type, Symbol.hasInstance, {
     value(this: unknown, value: unknown): boolean {
@@ -12,4 +14,13 @@ export function brand(type: { prototype: object }, name: string): void {
       return typeof value === 'object' && value !== null && mark in value;
     },
   });
+}
+
+/** As `instanceof`, for any thrown value: a revoked proxy would make that throw. */
+export function hasBrand(value: object, name: string): boolean {
+  return !types.isProxy(value) && markOf(name) in value;
+}
+
+function markOf(name: string): symbol {
+  return Symbol.for(`nestjs-retryable.${name}`);
 }

@@ -3,7 +3,7 @@ import { now } from '../time/clock.js';
 import type { SendQueue } from '../time/send-queue.js';
 import type { FaultLog } from './fault-log.js';
 import type { Fingerprint } from './fingerprint.js';
-import { encodeClaim, encodeOutcome, type Outcome } from './record.js';
+import { encodeClaim, encodeResult, type StoredResult } from './record.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
 
 const RENEWALS_PER_LEASE = 3;
@@ -87,9 +87,9 @@ export class Claim {
   }
 
   /** Resolves after the first try, whatever came of it. A failed write is retried meanwhile. */
-  finish(outcome: Outcome): Promise<void> {
+  finish(outcome: StoredResult): Promise<void> {
     this.onLost = undefined;
-    const record = encodeOutcome(this.fingerprint, outcome);
+    const record = encodeResult(this.fingerprint, outcome);
     this.result = { record, wantedUntil: now() + this.ttlMs };
     this.host.unsaved.set(this.id, this);
     return this.save();

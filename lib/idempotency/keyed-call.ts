@@ -55,10 +55,10 @@ export async function callWithKey(
     method.refuse(NOT_A_PROMISE);
   }
   if (result.retryable) {
-    await releaseOnceSettled(claim, scope, (late) => keeper.outcomeOf(use, late));
+    await releaseOnceSettled(claim, scope, (late) => keeper.toStored(use, late));
   } else {
     // Only the value would be replayed, and without its status it would read as a success.
-    const outcome = !result.failed && ownStatus?.() ? NOT_STORED : keeper.outcomeOf(use, result);
+    const outcome = !result.failed && ownStatus?.() ? NOT_STORED : keeper.toStored(use, result);
     await claim.finish({ ...outcome, unsafeWrite: result.unsafeWrite });
   }
   if (result.failed) throw result.value;

@@ -10,7 +10,7 @@ import { fingerprintOf, isSameInput } from './fingerprint.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotencySettings } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
-import { decodeRecord, NOT_STORED, recordId, type Outcome } from './record.js';
+import { decodeRecord, NOT_STORED, recordId, type StoredResult } from './record.js';
 import type { Ending } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
 import { decodeValue, encodeValue } from './stored-value.js';
@@ -49,7 +49,7 @@ export class RecordKeeper implements ClaimHost {
   }
 
   /** A claim if the method is to run, or else what it did before. */
-  async open(use: Use, input: unknown): Promise<Claim | Outcome> {
+  async open(use: Use, input: unknown): Promise<Claim | StoredResult> {
     const { method, name, scope, key } = use;
     const { unreadable, ...fingerprint } = fingerprintOf(input);
     const ttl = method.options.ttl ?? this.settings.ttl;
@@ -87,7 +87,7 @@ export class RecordKeeper implements ClaimHost {
   }
 
   /** What to store so that a duplicate's caller gets `result` itself. */
-  outcomeOf({ method, name }: Use, { failed, value }: Ending): Outcome {
+  toStored({ method, name }: Use, { failed, value }: Ending): StoredResult {
     try {
       return failed
         ? { state: 'threw', error: encodeError(value, method.classes) }
@@ -99,7 +99,7 @@ export class RecordKeeper implements ClaimHost {
   }
 
   /** Returns what the method returned, or throws what it threw. */
-  repeat(use: Use, outcome: Outcome): unknown {
+  repeat(use: Use, outcome: StoredResult): unknown {
     const { classes } = use.method;
     if (outcome.state === 'returned')
       return this.read(use, () => decodeValue(outcome.value, classes));

@@ -16,7 +16,7 @@ export interface StoredResponse {
   failed: boolean;
 }
 
-export type Outcome = (
+export type StoredResult = (
   | StoredResponse
   | { state: 'returned'; value: string }
   | { state: 'threw'; error: string }
@@ -26,9 +26,9 @@ export type Outcome = (
   unsafeWrite?: boolean;
 };
 
-export const NOT_STORED: Outcome = { state: 'notStored' };
+export const NOT_STORED: StoredResult = { state: 'notStored' };
 
-export type IdempotencyRecord = Fingerprint & (Outcome | { state: 'running'; holder: string });
+export type IdempotencyRecord = Fingerprint & (StoredResult | { state: 'running'; holder: string });
 
 /** For each state, the types of the fields that it must have. */
 const REQUIRED_FIELDS = new Map<unknown, Record<string, string>>([
@@ -48,7 +48,7 @@ export function encodeClaim(input: Fingerprint): string {
   return JSON.stringify({ v: FORMAT_VERSION, ...input, state: 'running', holder: randomUUID() });
 }
 
-export function encodeOutcome(input: Fingerprint, outcome: Outcome): string {
+export function encodeResult(input: Fingerprint, outcome: StoredResult): string {
   return JSON.stringify({ v: FORMAT_VERSION, ...input, ...outcome });
 }
 

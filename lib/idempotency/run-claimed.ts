@@ -9,7 +9,7 @@ import type { Claim } from './claim.js';
 import type { ClaimedScope } from './claimed-scope.js';
 import type { FailedResponse } from './http/own-status.js';
 import { IdempotencyError } from './idempotency.error.js';
-import type { Outcome } from './record.js';
+import type { StoredResult } from './record.js';
 
 export interface Ending {
   failed: boolean;
@@ -55,10 +55,10 @@ export async function runClaimed(
 export async function releaseOnceSettled(
   claim: Claim,
   scope: ClaimedScope,
-  outcomeOf: (ending: Ending) => Outcome,
+  toStored: (ending: Ending) => StoredResult,
 ): Promise<void> {
   const conclude = (): Promise<void> =>
-    scope.late ? claim.finish(outcomeOf({ failed: false, ...scope.late })) : claim.release();
+    scope.late ? claim.finish(toStored({ failed: false, ...scope.late })) : claim.release();
   if (scope.attempts.size === 0) return conclude();
   void Promise.all(scope.attempts).then(conclude);
 }
@@ -78,10 +78,11 @@ function assessValue(value: unknown, set: FailedResponse | undefined, scope: Rec
 }
 
 function assessError(error: unknown, scope: RecordScope): Result {
-  const verdict = classifyIn(scope, error);
-  enterWriteShownBy(scope, error, verdict);
+  const classification = classifyIn(scope, error);
+  enterWriteShownBy(scope, error, classification);
   scope.above?.noteError(error);
-  const passing = verdict.kind !== 'permanent' || scope.aborted !== undefined || !isFinal(error);
+  const passing =
+    classification.kind !== 'permanent' || scope.aborted !== undefined || !isFinal(error);
   const unsafeWrite = scope.unsafeWrites > 0 || undefined;
   return { failed: true, value: error, retryable: passing && !unsafeWrite, unsafeWrite };
 }

@@ -1,5 +1,5 @@
 import type { RefusalError } from '../errors/errors.js';
-import type { Entrant, Gate, Outcome, Permit, Wait } from './gate.js';
+import type { Entrant, Gate, Outcome, Permit, QueuePlace } from './gate.js';
 
 export interface Caller {
   /** Those of the running attempts within which it was made. Asked for only if it cannot start. */
@@ -12,7 +12,7 @@ export class Admission implements Entrant {
   delayMs = 0;
   /** `permits[n]` is from `gates[n]`. */
   private readonly permits: (Permit | undefined)[] = this.gates.map(() => undefined);
-  private queue: { gateIndex: number; waits: Wait[] } | undefined = undefined;
+  private queue: { gateIndex: number; waits: QueuePlace[] } | undefined = undefined;
   private started = false;
   private callback: ((refusal: RefusalError | undefined) => void) | undefined = undefined;
 
@@ -98,7 +98,7 @@ export class Admission implements Entrant {
     return undefined;
   }
 
-  private joinQueue(gateIndex: number, wait: Wait): RefusalError | undefined {
+  private joinQueue(gateIndex: number, wait: QueuePlace): RefusalError | undefined {
     this.queue = { gateIndex, waits: [wait] };
     this.delayMs = wait.delayMs ?? 0;
     this.allQueued.add(this);

@@ -9,9 +9,9 @@ import type { Alarms } from '../time/alarms.js';
 /** One dependency's breaker, rate limit, bulkhead or the like. */
 export interface Gate {
   /** Lets the attempt through, queues it or refuses it. */
-  enter(attempt: Entrant): Permit | Wait | RefusalError;
+  enter(attempt: Entrant): Permit | QueuePlace | RefusalError;
   /** Hears that an attempt has been queued, at this gate or another, and may refuse it instead. */
-  onQueued?(attempt: Entrant): Wait | RefusalError | undefined;
+  onQueued?(attempt: Entrant): QueuePlace | RefusalError | undefined;
   /** What the snapshot shows. A `waiting` count also becomes a metric. */
   state(): object;
   /** Whether forgetting the dependency now would lose, say, an open circuit or a slot in use. */
@@ -32,7 +32,7 @@ export interface Permit {
 }
 
 /** A place in a gate's queue. The gate ends it with `resume`: not within `enter`, nor after `leave`. */
-export interface Wait {
+export interface QueuePlace {
   /** How long it will take, where that is known. */
   readonly delayMs?: number;
   /** Called once when the wait ends, however it ends. */

@@ -13,7 +13,7 @@ export interface Supply {
 /** Serves waiters in order from a supply. It has one alarm, set only while somebody waits. */
 export class WaitingLine implements Alarm {
   dueAt = Infinity;
-  slot = NOT_SET;
+  heapIndex = NOT_SET;
   private readonly waiters = new Queue<() => void>();
 
   constructor(
@@ -44,7 +44,7 @@ export class WaitingLine implements Alarm {
   reschedule(): void {
     if (this.size === 0) return;
     const dueAt = now() + this.supply.dueIn();
-    if (this.slot === NOT_SET || dueAt < this.dueAt) this.alarms.set(this, dueAt);
+    if (this.heapIndex === NOT_SET || dueAt < this.dueAt) this.alarms.set(this, dueAt);
   }
 
   ring(): void {

@@ -17,7 +17,7 @@ const ABOUT_TO_RING = -2;
 export interface Alarm {
   dueAt: number;
   /** The queue's bookkeeping. Starts as `NOT_SET`. */
-  slot: number;
+  heapIndex: number;
   /** Must not throw. Runs outside any caller's async context. */
   ring(): void;
 }
@@ -41,12 +41,12 @@ export class Alarms {
   }
 
   clear(alarm: Alarm): void {
-    const { slot } = alarm;
-    alarm.slot = NOT_SET;
-    if (slot < 0) return;
+    const { heapIndex } = alarm;
+    alarm.heapIndex = NOT_SET;
+    if (heapIndex < 0) return;
     const last = this.heap.pop()!;
-    if (last !== alarm) this.place(last, slot);
-    else if (slot === 0 && !this.sweepPlanned) this.planSweep();
+    if (last !== alarm) this.place(last, heapIndex);
+    else if (heapIndex === 0 && !this.sweepPlanned) this.planSweep();
   }
 
   list(): Alarm[] {
@@ -56,7 +56,7 @@ export class Alarms {
   private place(alarm: Alarm, hole: number): void {
     const { heap } = this;
     const moveToHole = (from: number): number => {
-      (heap[hole] = heap[from]).slot = hole;
+      (heap[hole] = heap[from]).heapIndex = hole;
       return from;
     };
     while (hole > 0 && heap[(hole - 1) >> 1].dueAt > alarm.dueAt) {
@@ -67,7 +67,7 @@ export class Alarms {
       if (heap[child].dueAt >= alarm.dueAt) break;
       hole = moveToHole(child);
     }
-    (heap[hole] = alarm).slot = hole;
+    (heap[hole] = alarm).heapIndex = hole;
   }
 
   private restartTimer(): void {
@@ -90,13 +90,13 @@ export class Alarms {
     while (this.heap.length > 0 && this.heap[0].dueAt <= time) {
       const alarm = this.heap[0];
       this.clear(alarm);
-      alarm.slot = ABOUT_TO_RING;
+      alarm.heapIndex = ABOUT_TO_RING;
       due.push(alarm);
     }
     this.restartTimer();
     for (const alarm of due) {
-      if (alarm.slot !== ABOUT_TO_RING) continue;
-      alarm.slot = NOT_SET;
+      if (alarm.heapIndex !== ABOUT_TO_RING) continue;
+      alarm.heapIndex = NOT_SET;
       alarm.ring();
     }
   }

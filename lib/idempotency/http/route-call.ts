@@ -5,7 +5,7 @@ import type { Runtime } from '../../context/runtime.js';
 import { Claim } from '../claim.js';
 import { ClaimedScope } from '../claimed-scope.js';
 import type { RecordKeeper, Use } from '../record-keeper.js';
-import { NOT_STORED, type Outcome } from '../record.js';
+import { NOT_STORED, type StoredResult } from '../record.js';
 import {
   isHttpException,
   isPassingResponse,
@@ -88,12 +88,12 @@ export class RouteCall {
   }
 
   /** A result that no response will carry. Its replay passes through the interceptors instead. */
-  private unshaped(result: Ending, access: ResponseAccess): Outcome {
+  private unshaped(result: Ending, access: ResponseAccess): StoredResult {
     // The status and headers that the handler set would be missing.
     if (access !== 'none') return NOT_STORED;
     // As another class, an error would get past the filter that hides what it says.
     if (result.failed && !keepsItsClass(result.value, this.use.method.classes)) return NOT_STORED;
-    return this.keeper.outcomeOf(this.use, result);
+    return this.keeper.toStored(this.use, result);
   }
 
   /** The response waits for the store, so that a client which has it can also have it again. */
@@ -104,7 +104,7 @@ export class RouteCall {
     release: () => Promise<void>,
   ): void {
     let finished: Promise<void> | undefined;
-    const finish = (outcome: Outcome): Promise<void> =>
+    const finish = (outcome: StoredResult): Promise<void> =>
       (finished ??= claim.finish({ ...outcome, unsafeWrite }));
     // A response that never comes must not keep the lease alive for ever.
     const timer = setTimeout(() => void finish(NOT_STORED), this.keeper.leaseMs).unref();
@@ -123,7 +123,7 @@ export class RouteCall {
     }, false);
   }
 
-  private replay(outcome: Outcome): Ending {
+  private replay(outcome: StoredResult): Ending {
     if (outcome.state !== 'responded') {
       if (outcome.state !== 'notStored') this.outlet.setHeader(REPLAYED_HEADER, 'true');
       return { failed: false, value: this.keeper.repeat(this.use, outcome) };

@@ -50,7 +50,7 @@ export class Overtime {
       else if (this.isWorthWaiting()) return stayOn();
       giveUp();
     };
-    const alarm: Alarm = { dueAt: Infinity, slot: NOT_SET, ring };
+    const alarm: Alarm = { dueAt: Infinity, heapIndex: NOT_SET, ring };
     if (maxWaitMs > 0) this.alarms.set(alarm, now() + maxWaitMs);
     else stayOn();
     return () => {

@@ -1,4 +1,4 @@
-import type { Entrant, Gate, GateDefinition, GateOwner, Permit, Wait } from '../gate.js';
+import type { Entrant, Gate, GateDefinition, GateOwner, Permit, QueuePlace } from '../gate.js';
 import { Queue } from '../queue.js';
 import { BulkheadFullError } from './bulkhead-full.error.js';
 import { readBulkhead, type BulkheadSettings } from './options.js';
@@ -36,7 +36,7 @@ class Bulkhead implements Gate {
     return this.waiters.size + this.nestedWaiters.size;
   }
 
-  enter(attempt: Entrant): Permit | Wait | BulkheadFullError {
+  enter(attempt: Entrant): Permit | QueuePlace | BulkheadFullError {
     const { running, waiting } = this;
     const { maxConcurrent, maxQueue } = this.settings;
     if (running < maxConcurrent && waiting === 0) return this.takeSlot();
@@ -46,7 +46,7 @@ class Bulkhead implements Gate {
   }
 
   /** Prevents a deadlock: if every slot waited for a call that needs a slot, none would come free. */
-  onQueued(attempt: Entrant): Wait | BulkheadFullError | undefined {
+  onQueued(attempt: Entrant): QueuePlace | BulkheadFullError | undefined {
     const { blocked } = this;
     const slots = attempt.permitsAbove(this);
     if (slots.length === 0) return undefined;

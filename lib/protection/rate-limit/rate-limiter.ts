@@ -1,5 +1,5 @@
 import { now } from '../../time/clock.js';
-import type { Entrant, Gate, GateDefinition, GateOwner, Permit, Wait } from '../gate.js';
+import type { Entrant, Gate, GateDefinition, GateOwner, Permit, QueuePlace } from '../gate.js';
 import { WaitingLine, type Supply } from '../waiting-line.js';
 import { readRateLimit, type RateLimitSettings } from './options.js';
 import { RateLimitedError } from './rate-limited.error.js';
@@ -36,7 +36,7 @@ class RateLimiter implements Gate, Supply {
     private readonly dependency: GateOwner,
   ) {}
 
-  enter(attempt: Entrant): Permit | Wait | RateLimitedError {
+  enter(attempt: Entrant): Permit | QueuePlace | RateLimitedError {
     if (this.line.tryTake()) return this.permit();
     const delayMs = this.dueIn(this.line.size);
     const tooLongBy = delayMs - this.settings.maxWait;

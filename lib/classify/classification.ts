@@ -3,7 +3,7 @@ import type { ResponseSignals } from './response-signals.js';
 /** A `conflict` has aborted a database transaction, so only a new transaction can succeed. */
 export type Kind = 'transient' | 'permanent' | 'conflict' | 'unknown';
 
-export interface Verdict extends ResponseSignals {
+export interface Classification extends ResponseSignals {
   kind: Kind;
   /** The caller's own cancellation, not a timeout. Its kind is `permanent`. */
   cancelled: boolean;
