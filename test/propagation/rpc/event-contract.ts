@@ -1,3 +1,4 @@
+import { jest } from '@jest/globals';
 import { Controller } from '@nestjs/common';
 import { EventPattern } from '@nestjs/microservices';
 import { AttemptTimeoutError } from 'nestjs-retryable';
@@ -39,6 +40,27 @@ export function eventContract(wire: Wire) {
     await until(() => late);
     expect(await failureOf(late!)).toBeInstanceOf(AttemptTimeoutError);
   });
+
+  it.each(['emit', 'send'] as const)(
+    'refuses the %s of an attempt that wakes minutes after its timeout',
+    async (method) => {
+      const { port, runs } = await serve(wire, (note) => note);
+      const client = clientOf(wire.options(port));
+      const { retry } = await caller();
+      let wake!: () => void;
+      let late: Promise<unknown> | undefined;
+      const work = async () => {
+        await new Promise<void>((resolve) => (wake = resolve));
+        await (late = lastValueFrom(client[method](method === 'emit' ? 'happened' : 'run', NOTE)));
+      };
+      await failureOf(retry.execute(work, { attemptTimeout: 5, maxAttempts: 1 }));
+      const clock = jest.spyOn(performance, 'now').mockReturnValue(performance.now() + 120_000);
+      wake();
+      await until(() => late).finally(() => clock.mockRestore());
+      expect(await failureOf(late!)).toBeInstanceOf(AttemptTimeoutError);
+      expect(runs).toEqual([]);
+    },
+  );
 
   it('runs every handler of an event', async () => {
     let second = 0;
