@@ -3,7 +3,7 @@ import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { ownerOf, type Owner } from '../nest/decorated-method.js';
 import { discover } from '../nest/discovery.js';
 import { RetryConfigError } from '../settings/setting.js';
-import { runFastifyTap } from './http/outlet.js';
+import { runFastifyTap } from '../instrument/http-server/outlet.js';
 import { makeInnermost, requireRoute } from './http/route-metadata.js';
 import { IDEMPOTENT, type IdempotentMethod } from './idempotent-method.js';
 import { RECORD_KEEPER, type RecordKeeper } from './record-keeper.js';

@@ -4,7 +4,7 @@ import { Setting } from '../settings/setting.js';
 import { Claim } from './claim.js';
 import { ClaimedScope } from './claimed-scope.js';
 import { inputOfCall } from './fingerprint.js';
-import { outletAmong } from './http/outlet.js';
+import { outletAmong } from '../instrument/http-server/outlet.js';
 import { watchOwnStatus } from './http/own-status.js';
 import { readIdentifier } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';

@@ -15,7 +15,7 @@ import { readIdentifier } from '../idempotency.options.js';
 import { IDEMPOTENT, type IdempotentMethod } from '../idempotent-method.js';
 import { RECORD_KEEPER, type RecordKeeper, type Use } from '../record-keeper.js';
 import { readKeyHeader } from './key-header.js';
-import { outletOf, type Outlet } from './outlet.js';
+import { outletOf, type Outlet } from '../../instrument/http-server/outlet.js';
 import { inputOf, type HttpRequest } from './request-input.js';
 import { RouteCall } from './route-call.js';
 

@@ -1,7 +1,7 @@
 // A handler can fail without throwing, by setting a status on the response. But a timeout middleware
 // sets one as well, for a handler that goes on to succeed, and that must never free its key.
 import { storage, type Scope } from '../../context/scope.js';
-import type { Outlet } from './outlet.js';
+import type { Outlet } from '../../instrument/http-server/outlet.js';
 
 /** A response that is no success, in the shape of a client's error. */
 export interface FailedResponse {

@@ -15,7 +15,7 @@ import {
   type Result,
 } from '../run-claimed.js';
 import { keepsItsClass } from '../stored-error.js';
-import type { Outlet } from './outlet.js';
+import type { Outlet } from '../../instrument/http-server/outlet.js';
 import { watchOwnStatus } from './own-status.js';
 import { responseAccessOf, type ResponseAccess } from './route-metadata.js';
 import { readResponse, replaceResponse, REPLAYED_HEADER, standInFor } from './stored-response.js';

@@ -1,6 +1,6 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { StoredResponse } from '../record.js';
-import { setHead, type Outlet } from './outlet.js';
+import { setHead, type Outlet } from '../../instrument/http-server/outlet.js';
 
 export const REPLAYED_HEADER = 'idempotent-replayed';
 
