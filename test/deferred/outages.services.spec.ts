@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inspect } from 'node:util';
+import { jest } from '@jest/globals';
 import { Redis } from 'ioredis';
 import pg from 'pg';
 import { RetryContext, RetryService } from 'nestjs-retryable';
@@ -118,14 +119,23 @@ onRealBackends('an outage', (server) => {
 });
 
 describe('Redis', () => {
-  it('gets a new connection once a call has gone unanswered', async () => {
+  it('gets a new connection once a call has gone unanswered, and keeps no timer of the old', async () => {
     const proxy = closeAfterTest(await startFreezableProxy(stopAfterTest(await startRedis())));
     const { orders, reaches } = await startApp(proxy.server, { module: { worker: false } });
     await reaches();
+    const [set, clear] = [
+      jest.spyOn(globalThis, 'setTimeout'),
+      jest.spyOn(globalThis, 'clearTimeout'),
+    ];
+    closeAfterTest({ close: async () => jest.restoreAllMocks() });
     proxy.strand();
     await expect(orders.notify()).rejects.toThrow(DeferredQueueError);
     await eventually(() => orders.notify(), 3000);
     await reaches({ waiting: 1 });
+    // One that fired later would cut the new connection.
+    const long = set.mock.results.filter((_, call) => set.mock.calls[call][1]! > 5000);
+    expect(long).not.toEqual([]);
+    for (const { value } of long) expect(clear.mock.calls.flat()).toContain(value);
   });
 
   it('keeps its keys under keyPrefix, and says that a full server stored nothing', async () => {

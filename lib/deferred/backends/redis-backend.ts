@@ -48,6 +48,7 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
         maxRetriesPerRequest: 0,
         socketTimeout: CONNECT_WITHIN_MS,
       });
+      client.on('close', () => clearSocketTimeout(client));
       let connecting: Promise<void> | undefined;
       const nextConnection = async (): Promise<void> => {
         try {
@@ -81,4 +82,11 @@ function batchWrites(client: Redis): void {
     }
     return send(...command);
   };
+}
+
+/** ioredis 5 leaves it running, to cut the next connection or keep the process from exiting. */
+function clearSocketTimeout(client: object): void {
+  const timed = client as { socketTimeoutTimer?: NodeJS.Timeout };
+  clearTimeout(timed.socketTimeoutTimer);
+  timed.socketTimeoutTimer = undefined;
 }
