@@ -1,7 +1,7 @@
 import { isTimeout } from './aborts.js';
 import { chainsOf, type Chain } from './causes.js';
 import { followsEarlierRequest, writeOf } from './exchange.js';
-import { recognize, responseReading, type Reading } from './recognize.js';
+import { recognize, responseMeaning, type Meaning } from './recognize.js';
 import type { ResponseSignals } from './response-signals.js';
 import type { Row } from './row.js';
 import { rowOf } from './table.js';
@@ -44,32 +44,32 @@ export const TESTED_KIND = Symbol.for('nestjs-retryable.testedKind');
 Object.defineProperty(isTransient, TESTED_KIND, { value: 'transient' });
 Object.defineProperty(isTransactionConflict, TESTED_KIND, { value: 'conflict' });
 
-/** The outermost reading says whether to try again, and the innermost what really happened. */
+/** The outermost meaning says whether to try again, and the innermost what really happened. */
 function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Classification {
   const rows = chain.map(rowOf);
   const write = chain.map(writeOf).find(Boolean);
   const own = chain
     .map((error, at) => recognize(error, rows[at]))
-    .filter((reading) => reading !== undefined);
+    .filter((meaning) => meaning !== undefined);
   // An error that names its request is about that one, whatever was answered before.
-  const readings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
+  const meanings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
   // MongoDB's "no server" has a refused connection as its cause, even after a write was applied.
   const wrote = rows.find((row) => row?.wrote !== undefined)?.wrote;
   const unsent = !wrote && wasUnsent(chain, rows);
-  if (readings.length === 0 && !write && !unsent) return NOTHING_KNOWN;
+  if (meanings.length === 0 && !write && !unsent) return NOTHING_KNOWN;
 
-  const outermost = readings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? readings.at(0);
+  const outermost = meanings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? meanings.at(0);
   // Wrapping a conflict in a 500 does not bring its transaction back.
-  const conflict = readings.some(({ kind }) => kind === 'conflict');
-  const response = readings.find((reading) => reading.response)?.response;
-  const declined = readings.at(-1)?.declined === true && !chain.some(followsEarlierRequest);
-  const rpc = readings.some((reading) => reading.unansweredRpc);
-  const timedOutDownstream = readings.some(
+  const conflict = meanings.some(({ kind }) => kind === 'conflict');
+  const response = meanings.find((meaning) => meaning.response)?.response;
+  const declined = meanings.at(-1)?.declined === true && !chain.some(followsEarlierRequest);
+  const rpc = meanings.some((meaning) => meaning.unansweredRpc);
+  const timedOutDownstream = meanings.some(
     ({ status, grpcStatus }) => status === 504 || grpcStatus === 'DEADLINE_EXCEEDED',
   );
   // An app that aborts on a timer of its own says so by what it wraps the abort in.
   const cancelled =
-    readings.find((reading) => reading.cancelled !== undefined)?.cancelled === true &&
+    meanings.find((meaning) => meaning.cancelled !== undefined)?.cancelled === true &&
     !(timedOutDownstream || outermost?.status === 408 || chain.some(isTimeout));
   const kind = cancelled ? 'permanent' : (outermost?.kind ?? 'unknown');
   return {
@@ -90,14 +90,14 @@ function unansweredWrite(rpc: boolean, wrote: Row['wrote']): Classification['wri
   return rpc || wrote ? { key: undefined, rpc } : undefined;
 }
 
-function withLastResponse(readings: Reading[], lastResponse: ResponseSignals): Reading[] {
-  const last = responseReading(lastResponse);
-  if (readings.every(({ yieldsTo }) => yieldsTo === 'lastResponse')) return [last];
+function withLastResponse(meanings: Meaning[], lastResponse: ResponseSignals): Meaning[] {
+  const last = responseMeaning(lastResponse);
+  if (meanings.every(({ yieldsTo }) => yieldsTo === 'lastResponse')) return [last];
   // `throw new HttpException(text, response.status)` has the status, but has lost the headers.
-  return readings.map((reading) =>
-    reading.status !== undefined && reading.status === last.status && !reading.response
+  return meanings.map((meaning) =>
+    meaning.status !== undefined && meaning.status === last.status && !meaning.response
       ? last
-      : reading,
+      : meaning,
   );
 }
 

@@ -14,7 +14,7 @@ import {
 import type { Kind } from './classification.js';
 
 /** What one error says by itself, leaving its causes aside. */
-export interface Reading extends Pick<Row, 'kind' | 'yieldsTo'> {
+export interface Meaning extends Pick<Row, 'kind' | 'yieldsTo'> {
   status?: number;
   grpcStatus?: string;
   /** What the other side sent with its answer. */
@@ -36,7 +36,7 @@ const NO_SIGNALS: ResponseSignals = {
 };
 
 /** `row` is the error's row in the tables, if it has one. */
-export function recognize(error: unknown, row: Row | undefined): Reading | undefined {
+export function recognize(error: unknown, row: Row | undefined): Meaning | undefined {
   const listed = row && { kind: row.kind, declined: row.declined, yieldsTo: row.yieldsTo };
   if (!isObject(error)) return listed;
   const special = ownError(error) ?? abort(error, row) ?? rpc(error);
@@ -48,8 +48,8 @@ export function recognize(error: unknown, row: Row | undefined): Reading | undef
   return listed ?? { kind: 'permanent', status };
 }
 
-/** A failed response, as the reading of an error that says nothing itself. */
-export function responseReading(response: ResponseSignals): Reading {
+/** A failed response, as the meaning of an error that says nothing itself. */
+export function responseMeaning(response: ResponseSignals): Meaning {
   const { status } = response;
   return { kind: responseKind(response), status, response, declined: wasTurnedAway(response) };
 }
@@ -60,7 +60,7 @@ function responseKind({ status, retryAfterMs, invited }: ResponseSignals): Kind 
 }
 
 /** The `status` of these is meant for our own clients; no dependency sent it. */
-function ownError(error: object): Reading | undefined {
+function ownError(error: object): Meaning | undefined {
   const name = textField(error, 'name');
   if (OWN_TIMEOUTS.has(name)) return { kind: 'transient' };
   if (!hasBrand(error, 'RefusalError')) return undefined;
@@ -69,13 +69,13 @@ function ownError(error: object): Reading | undefined {
   return { kind: 'transient', declined: true, response: { ...NO_SIGNALS, retryAfterMs } };
 }
 
-function abort(error: object, row: Row | undefined): Reading | undefined {
+function abort(error: object, row: Row | undefined): Meaning | undefined {
   const by = abortedBy(error, row);
   if (by === 'caller') return { kind: 'permanent', cancelled: true };
   return by && { kind: 'transient', cancelled: false };
 }
 
-function rpc(error: object): Reading | undefined {
+function rpc(error: object): Meaning | undefined {
   if (isDroppedMessage(error)) return { kind: 'transient', unansweredRpc: true };
   const grpcStatus = grpcStatusOf(error);
   if (grpcStatus === undefined) return undefined;
@@ -91,7 +91,7 @@ function rpc(error: object): Reading | undefined {
   return { kind, response, grpcStatus, unansweredRpc, declined, cancelled };
 }
 
-function failedResponse(error: object, status: number, row: Row | undefined): Reading {
+function failedResponse(error: object, status: number, row: Row | undefined): Meaning {
   let response = responseOf(error, status);
   if (response && row?.retryAfterMs) {
     response = { ...response, retryAfterMs: response.retryAfterMs ?? row.retryAfterMs };

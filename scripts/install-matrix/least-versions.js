@@ -10,7 +10,7 @@ export const LEAST = {
   'prom-client': '14.0.0',
   '@grpc/grpc-js': '1.0.0',
   bullmq: '5.38.0',
-  ioredis: '5.4.0',
+  ioredis: '5.4.1',
   pg: '8.6.0',
 };
 
