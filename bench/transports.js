@@ -83,7 +83,7 @@ async function runSubject(transport, policy) {
   await once(probe, 'listening');
   const { port } = probe.address();
   await once(probe.close(), 'close');
-  const protoPath = fileURLToPath(new URL('../test/propagation/rpc/work.proto', import.meta.url));
+  const protoPath = fileURLToPath(new URL('../test/instrument/rpc/work.proto', import.meta.url));
   const config =
     transport === 'gRPC'
       ? {

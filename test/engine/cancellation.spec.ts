@@ -3,7 +3,7 @@ import { Injectable, Logger } from '@nestjs/common';
 import { Retryable, type RetryableOptions } from 'nestjs-retryable';
 import OpenAI from 'openai';
 import { failureOf } from '../classify/loopback.js';
-import { callee } from '../propagation/outgoing/callee.js';
+import { callee } from '../instrument/http-client/callee.js';
 import { boot } from '../support/apps.js';
 import { broken, failing, type Work } from '../support/entry-points.js';
 import { advance, never, settle, useFakeTime, watch } from '../support/fake-time.js';

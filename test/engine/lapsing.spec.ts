@@ -3,7 +3,7 @@ import { Logger } from '@nestjs/common';
 import { AsyncResource } from 'node:async_hooks';
 import { AttemptTimeoutError, RetryContext } from 'nestjs-retryable';
 import { failureOf } from '../classify/loopback.js';
-import { callee } from '../propagation/outgoing/callee.js';
+import { callee } from '../instrument/http-client/callee.js';
 import { boot } from '../support/apps.js';
 import { never } from '../support/fake-time.js';
 

@@ -30,7 +30,7 @@ import { Readable } from 'node:stream';
 import { Retryable, RetryContext, RetryModule, RetryService } from 'nestjs-retryable';
 import { Idempotent, MemoryIdempotencyStore } from 'nestjs-retryable/idempotency';
 import { defer, firstValueFrom, from, map, mergeMap, raceWith, retry, throwError } from 'rxjs';
-import { clientOf, down, NOTE, serve as serveRpc, tcp } from '../propagation/rpc/services.js';
+import { clientOf, down, NOTE, serve as serveRpc, tcp } from '../instrument/rpc/services.js';
 import { closeAfterTest } from '../support/apps.js';
 import { createGate, FaultyStore, logged, serve, type Platform } from './apps.js';
 

@@ -1,6 +1,6 @@
 import { Catch, Controller, Get, UseFilters, type ArgumentsHost } from '@nestjs/common';
 import { Retryable, RetryError, RetryService } from 'nestjs-retryable';
-import { serve } from '../propagation/incoming/http-app.js';
+import { serve } from '../instrument/http-server/http-app.js';
 import { never } from '../support/fake-time.js';
 
 it("@Catch(RetryError) takes the library's timeouts and refusals, and no other error", async () => {

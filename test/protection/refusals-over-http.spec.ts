@@ -1,6 +1,6 @@
 import { Controller, Get, Injectable } from '@nestjs/common';
 import { Retryable, RetryService, type RetryableOptions } from 'nestjs-retryable';
-import { platforms, serve } from '../propagation/incoming/http-app.js';
+import { platforms, serve } from '../instrument/http-server/http-app.js';
 import { broken } from '../support/entry-points.js';
 import { never } from '../support/fake-time.js';
 

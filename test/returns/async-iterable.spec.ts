@@ -2,7 +2,7 @@ import { jest } from '@jest/globals';
 import { Injectable, Logger } from '@nestjs/common';
 import { Retryable, RetryContext, type RetryableOptions } from 'nestjs-retryable';
 import OpenAI from 'openai';
-import { callee, inTurn, status, type Answer } from '../propagation/outgoing/callee.js';
+import { callee, inTurn, status, type Answer } from '../instrument/http-client/callee.js';
 import { boot } from '../support/apps.js';
 import { advance, never, settle, sleep, useFakeTime, watch } from '../support/fake-time.js';
 

@@ -5,8 +5,8 @@ import { All, Controller, Req } from '@nestjs/common';
 import fc from 'fast-check';
 import { RetryContext, RetryService, type RetryModuleOptions } from 'nestjs-retryable';
 import { lastValueFrom } from 'rxjs';
-import { callee, hang, status, type Answer } from '../outgoing/callee.js';
-import { clients } from '../outgoing/clients.js';
+import { callee, hang, status, type Answer } from '../http-client/callee.js';
+import { clients } from '../http-client/clients.js';
 import * as rpc from '../rpc/services.js';
 import { platforms, serve, until, type Platform } from './http-app.js';
 

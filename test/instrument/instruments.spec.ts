@@ -20,9 +20,9 @@ import { RetryContext, RetryModule, RetryService } from 'nestjs-retryable';
 import { firstValueFrom } from 'rxjs';
 import * as undici from 'undici';
 import { boot, closeAfterTest } from '../support/apps.js';
-import { createApp, serve } from './incoming/http-app.js';
-import { callee } from './outgoing/callee.js';
-import { clients } from './outgoing/clients.js';
+import { createApp, serve } from './http-server/http-app.js';
+import { callee } from './http-client/callee.js';
+import { clients } from './http-client/clients.js';
 import { grpc, NOTE, serve as serveRpc, tcp } from './rpc/services.js';
 
 Logger.overrideLogger(false);
