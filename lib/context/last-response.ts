@@ -8,7 +8,7 @@ import type { ResponseSignals } from '../classify/response-signals.js';
 // an error that is thrown straight after the response, or its body, has arrived.
 
 /** Clients inflate a compressed body on another thread, and hand it over some turns later. */
-const INFLATING_MS = 25;
+const INFLATING_MS = 100;
 
 const loop = { turn: 0, turning: false, events: 0 };
 

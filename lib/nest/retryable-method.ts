@@ -39,10 +39,17 @@ export class RetryableMethod {
     if (latest?.binding !== binding || latest.type !== (self && ownerOf(self))) {
       return this.callAfterPlanning(binding, self, args);
     }
-    const newCall = (): Call =>
-      new Call(latest.plan, self, this.site.method, args, followPromise, false);
-    if (returnType === PROMISE) return run(newCall());
-    return returnType?.wrap(() => [newCall(), run]) ?? callUndeclared(newCall, this.returned);
+    if (returnType === PROMISE) return run(this.newCall(latest.plan, self, args));
+    return this.callOther(latest.plan, self, args);
+  }
+
+  private newCall(plan: Plan, self: object | undefined, args: unknown[]): Call {
+    return new Call(plan, self, this.site.method, args, followPromise, false);
+  }
+
+  private callOther(plan: Plan, self: object | undefined, args: unknown[]): unknown {
+    const newCall = (): Call => this.newCall(plan, self, args);
+    return this.returnType?.wrap(() => [newCall(), run]) ?? callUndeclared(newCall, this.returned);
   }
 
   private callAfterPlanning(binding: Binding, self: object | undefined, args: unknown[]): unknown {

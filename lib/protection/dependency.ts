@@ -19,8 +19,8 @@ const NEVER_OPENS = { failureRate: 1, minimumCalls: Infinity, window: 1, openFor
 export class Dependency implements GateOwner {
   budget: RetryBudget | undefined = new RetryBudget(this);
   forcedOpen = false;
-  /** One for each of `GATES`, or undefined where that is off. */
-  private readonly gates: (Gate | undefined)[] = GATES.map(() => undefined);
+  /** In the places of `GATES`. Empty until one is switched on. */
+  private readonly gates: (Gate | undefined)[] = [];
   private readonly queued = new Set<Admission>();
   private readonly agreement = new Agreement();
 
@@ -32,7 +32,7 @@ export class Dependency implements GateOwner {
 
   /** Undefined when no gate is on. */
   admit(caller?: Caller): Admission | RefusalError | undefined {
-    if (this.gates.every((gate) => gate === undefined)) return undefined;
+    if (this.gates.length === 0) return undefined;
     const admission = new Admission(this.gates, this.queued, caller);
     return admission.advance() ?? admission;
   }

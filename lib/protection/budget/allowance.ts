@@ -55,6 +55,12 @@ export class Allowance implements Supply {
     this.reserve = Math.max(0, this.reserve + gain * RESERVE_IN_BURSTS);
   }
 
+  /** The answer to a first attempt would change nothing. */
+  get isFull(): boolean {
+    const { ready, reserve, answersOwed } = this;
+    return ready >= this.settings.burst && reserve >= this.fullReserve && answersOwed === 0;
+  }
+
   /** Retries that could be paid at once. */
   balance(): number {
     this.refill();

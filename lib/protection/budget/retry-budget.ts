@@ -70,6 +70,9 @@ export class RetryBudget {
   }
 
   record(outcome: Outcome, wasRetry: boolean): void {
+    // As for nearly every call.
+    if (outcome === 'success' && !wasRetry && this.status === 'available' && this.allowance.isFull)
+      return;
     if (outcome === 'failure' || outcome === 'ignored') this.allowance.noteUnanswered();
     else {
       this.allowance.noteAnswer(wasRetry);

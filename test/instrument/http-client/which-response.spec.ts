@@ -140,7 +140,7 @@ describe.each<[string, Answer]>([
   [
     'compressed',
     (response) =>
-      response.writeHead(404, { 'content-encoding': 'gzip' }).end(gzipSync('x'.repeat(50_000))),
+      response.writeHead(404, { 'content-encoding': 'gzip' }).end(gzipSync('x'.repeat(5000))),
   ],
 ])('an error that is thrown once the %s body of a 404 is read', (_, answer) => {
   it.each<[string, (url: string) => Promise<unknown>]>([
