@@ -4,8 +4,8 @@ import { startAppWith } from './app.js';
 
 const { Retryable, RetryService } = library;
 
-async function method(options, body) {
-  const Subject = decorated(Retryable(options), body);
+async function method(options, body, returnType) {
+  const Subject = decorated(Retryable(options), body, returnType);
   const instance = (await startApp([Subject])).get(Subject);
   return (work) => instance.run(work);
 }
@@ -23,7 +23,7 @@ const promised = {
 export const INTERFACES = {
   decorator: { ...promised, open: (options) => method(options, async (work) => work()) },
   Observable: {
-    open: (options) => method(options, (work) => work()),
+    open: (options) => method(options, (work) => work(), Observable),
     now: (value) => of(value),
     later: (start) =>
       new Observable((subscriber) => {

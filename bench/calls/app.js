@@ -5,8 +5,9 @@ import * as library from '../../dist/esm/index.js';
 export { library };
 
 /** A class whose `run` is `method` under `decorator`, as the TypeScript compiler would emit it. */
-export function decorated(decorator, method) {
+export function decorated(decorator, method, returnType) {
   class Subject {}
+  Reflect.defineMetadata('design:returntype', returnType, Subject.prototype, 'run');
   const descriptor = { value: method, writable: true, configurable: true };
   Object.defineProperty(
     Subject.prototype,
@@ -22,7 +23,7 @@ export function startApp(providers = []) {
 }
 
 /** A provider of a running app, whose `run` is `method` under `@Retryable(options)`. */
-export async function retryable(options, method) {
-  const Subject = decorated(library.Retryable(options), method);
+export async function retryable(options, method, returnType) {
+  const Subject = decorated(library.Retryable(options), method, returnType);
   return (await startApp([Subject])).get(Subject);
 }

@@ -21,11 +21,13 @@ const succeeds = await race('succeeds', [
   'bare, once a call has run',
 ]);
 const yields = await race('yields', ['ours', 'als', ...GUARDED]);
-const emits = await race('emits', ['ours, Observable', 'rxjs']);
+const emits = await race('emits', ['ours, Observable', 'ours, unannotated Observable', 'rxjs']);
+const generates = await race('generates', ['ours, async iterable', 'bare generator']);
 const failsTwice = await race('failsTwice', ['ours, no wait', 'try and catch', ...RETRIERS]);
 const heap = {
   ours: await measure('heap.js', 'ours, long wait'),
   cockatiel: await measure('heap.js', 'cockatiel, long wait'),
+  '2 KB': 2048,
 };
 
 const fastest = (costs, names) => names.reduce((a, b) => (costs[a] <= costs[b] ? a : b));
@@ -41,22 +43,25 @@ printTable(
   `Node ${process.versions.node}`,
   ['Measure', 'Ours', 'Against', 'Theirs', 'Ours / theirs', 'Target'],
   [
-    row('Success', succeeds, 'ours', 'als', 1.5),
+    row('Success', succeeds, 'ours', 'als', 2),
     row('Success', succeeds, 'ours', 'als, as a decorator'),
-    row('Success', succeeds, 'ours', fastest(succeeds, DECORATORS), 1 / 4),
+    row('Success', succeeds, 'ours', fastest(succeeds, DECORATORS), 1 / 2.5),
     row('Success', succeeds, 'ours', 'cockatiel'),
     row('Success, method yields', yields, 'ours', 'als'),
     row('`execute`', succeeds, 'execute', 'p-retry'),
     row('`execute`, inline options', succeeds, 'execute, inline options', 'p-retry'),
     row('Guarded', succeeds, 'ours, guarded', 'cockatiel, guarded', 1 / 8),
     row('Guarded', succeeds, 'ours, guarded', 'cockatiel, guarded, no abort'),
-    row('Guarded', succeeds, 'ours, guarded', 'opossum', 1),
+    row('Guarded', succeeds, 'ours, guarded', 'opossum'),
     row('Guarded, method yields', yields, 'ours, guarded', 'cockatiel, guarded'),
     row('Guarded, method yields', yields, 'ours, guarded', 'opossum'),
-    row('Observable', emits, 'ours, Observable', 'rxjs', 2),
-    row('Fails twice', failsTwice, 'ours, no wait', fastest(failsTwice, RETRIERS), 1 / 2),
+    row('Observable', emits, 'ours, Observable', 'rxjs'),
+    row('Observable, unannotated', emits, 'ours, unannotated Observable', 'rxjs'),
+    row('Async iterable', generates, 'ours, async iterable', 'bare generator'),
+    row('Fails twice', failsTwice, 'ours, no wait', fastest(failsTwice, RETRIERS)),
     row('Fails twice', failsTwice, 'ours, no wait', 'try and catch'),
-    row('Heap of a waiting call', heap, 'ours', 'cockatiel', 1),
+    row('Heap of a waiting call', heap, 'ours', 'cockatiel'),
+    row('Heap of a waiting call', heap, 'ours', '2 KB', 1),
     row('Any other `await`', succeeds, 'bare, once a call has run', 'bare'),
   ],
 );

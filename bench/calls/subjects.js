@@ -1,7 +1,7 @@
 // Each subject sets itself up in a process of its own, and gives the function that makes one call.
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { Logger } from '@nestjs/common';
-import { defer, lastValueFrom, of, retry } from 'rxjs';
+import { defer, lastValueFrom, Observable, of, retry } from 'rxjs';
 import { decorated, library, retryable, startApp } from './app.js';
 
 const GUARDED = { attemptTimeout: '2s', circuitBreaker: true, bulkhead: { maxConcurrent: 1000 } };
@@ -31,6 +31,17 @@ const underCockatiel = (options) => async (work) => {
 const execute = (options) => async (work) => {
   const service = (await startApp()).get(library.RetryService);
   return (n) => service.execute(() => work(n), options());
+};
+
+const observed = (returnType) => async (work) => {
+  const instance = await retryable({}, work, returnType);
+  return (n) => lastValueFrom(instance.run(n));
+};
+
+const lastOf = (generate) => async (n) => {
+  let last;
+  for await (const value of generate(n)) last = value;
+  return last;
 };
 
 /** Each takes an async function, and gives a function that calls it. */
@@ -94,18 +105,23 @@ export const wrappers = {
       }
     }
   },
-  // These two take a function that returns an Observable.
-  'ours, Observable': async (work) => {
-    const instance = await retryable({}, work);
-    return (n) => lastValueFrom(instance.run(n));
-  },
+  // These three take a function that returns an Observable.
+  'ours, Observable': observed(Observable),
+  'ours, unannotated Observable': observed(undefined),
   rxjs: async (work) => (n) => lastValueFrom(defer(() => work(n)).pipe(retry(2))),
+  // These two take an async generator function.
+  'ours, async iterable': async (work) => lastOf(bound(await retryable({}, work))),
+  'bare generator': async (work) => lastOf(work),
 };
 
 /** What the wrapped function does. Each answers with an object that holds its argument, which the worker checks. */
 export const workloads = {
   succeeds: () => async (n) => ({ n }),
   emits: () => (n) => of({ n }),
+  generates: () =>
+    async function* (n) {
+      yield { n };
+    },
   yields: () => (n) => new Promise((resolve) => setImmediate(resolve, { n })),
   failsTwice: () => {
     let attempts = 0;

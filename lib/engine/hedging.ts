@@ -88,10 +88,13 @@ class Hedges implements Alarm {
     const { budget } = call.dependency!;
     if (budget?.tryPay() === false) return;
     const admission = call.dependency!.admit(call);
-    if (admission && 'reason' in admission) return void budget?.refund();
-    if (!admission?.queued) announceHedge(call);
-    if (!admission?.queued && !call.aborted) return startAttempt(call, admission);
-    admission?.undo();
-    return void budget?.refund();
+    if (!(admission && 'reason' in admission)) {
+      if (!admission?.queued) announceHedge(call);
+      // A listener may have ended the call.
+      if (!admission?.queued && !call.aborted) return startAttempt(call, admission);
+      admission?.undo();
+    }
+    budget?.refund();
+    return undefined;
   }
 }
