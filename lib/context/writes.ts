@@ -80,5 +80,5 @@ export function beginWrite(scope: Scope | undefined, key?: string, toDatabase?: 
 export function enterWriteShownBy(scope: Scope, error: unknown, { write }: Classification): void {
   const entered =
     error === scope.lastError?.deref() || (write?.rpc && scope.lastResponse?.signals === NO_REPLY);
-  if (write && !entered) beginWrite(scope, write.key);
+  if (write && !entered) beginWrite(scope, write.key, write.database);
 }
