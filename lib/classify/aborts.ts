@@ -1,4 +1,4 @@
-import { field, fieldAt, textField } from './field.js';
+import { field, textField } from './field.js';
 import { words, type Row } from './row.js';
 
 // Clients report a signal that timed out as they do a caller's abort. Only its reason differs.
@@ -24,6 +24,6 @@ export function isTimeout(error: unknown): boolean {
 function signalOf(error: unknown): unknown {
   // axios and gaxios, got, Octokit
   const request =
-    field(error, 'config') ?? field(error, 'options') ?? fieldAt(error, 'request', 'request');
+    field(error, 'config') ?? field(error, 'options') ?? field(field(error, 'request'), 'request');
   return field(request, 'signal');
 }

@@ -9,8 +9,6 @@ export interface Classification extends ResponseSignals {
   cancelled: boolean;
   /** A 504, or gRPC's DEADLINE_EXCEEDED. */
   timedOutDownstream: boolean;
-  /** The error proves that nothing happened. */
-  noEffect: boolean;
   write: ShownWrite | undefined;
 }
 

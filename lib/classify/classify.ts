@@ -18,7 +18,6 @@ const NOTHING_KNOWN: Classification = Object.freeze({
   vetoed: false,
   cancelled: false,
   timedOutDownstream: false,
-  noEffect: false,
   write: undefined,
 });
 
@@ -53,16 +52,14 @@ function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Classif
     .filter((meaning) => meaning !== undefined);
   // An error that names its request is about that one, whatever was answered before.
   const meanings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
-  // MongoDB's "no server" has a refused connection as its cause, even after a write was applied.
   const wrote = rows.find((row) => row?.wrote !== undefined)?.wrote;
-  const unsent = !wrote && wasUnsent(chain, rows);
-  if (meanings.length === 0 && !write && !unsent) return NOTHING_KNOWN;
+  if (meanings.length === 0 && !write) return NOTHING_KNOWN;
 
   const outermost = meanings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? meanings.at(0);
   // Wrapping a conflict in a 500 does not bring its transaction back.
   const conflict = meanings.some(({ kind }) => kind === 'conflict');
   const response = meanings.find((meaning) => meaning.response)?.response;
-  const declined = meanings.at(-1)?.declined === true && !chain.some(followsEarlierRequest);
+  const turnedAway = meanings.at(-1)?.turnedAway === true && !chain.some(followsEarlierRequest);
   const rpc = meanings.some((meaning) => meaning.unansweredRpc);
   const timedOutDownstream = meanings.some(
     ({ status, grpcStatus }) => status === 504 || grpcStatus === 'DEADLINE_EXCEEDED',
@@ -80,8 +77,8 @@ function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Classif
     flagged: response?.flagged ?? false,
     vetoed: response?.vetoed ?? false,
     timedOutDownstream,
-    noEffect: !wrote && (unsent || declined || conflict),
-    write: unansweredWrite(rpc, wrote) ?? (unsent || declined ? undefined : write),
+    write:
+      unansweredWrite(rpc, wrote) ?? (turnedAway || wasUnsent(chain, rows) ? undefined : write),
   };
 }
 
@@ -114,7 +111,6 @@ function sideBySide(a: Classification, b: Classification): Classification {
     vetoed: a.vetoed || b.vetoed,
     cancelled: a.cancelled && b.cancelled,
     timedOutDownstream: a.timedOutDownstream || b.timedOutDownstream,
-    noEffect: a.noEffect && b.noEffect,
     write: a.write && b.write ? bothWrites(a.write, b.write) : (a.write ?? b.write),
   };
 }

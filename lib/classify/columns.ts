@@ -1,4 +1,4 @@
-import { field, isObject, items, textField, type Thrown } from './field.js';
+import { field, isObject, items, text, textField, type Thrown } from './field.js';
 
 /** A value or several, or nothing where the error has no such thing. */
 type Cell = string | unknown[] | false | undefined;
@@ -50,14 +50,8 @@ export function columnsOf(error: Thrown): Columns {
   };
 }
 
-/** A message may hold a whole body. */
-const LONGEST_TEXT = 512;
 const LONGEST_BODY = 4096;
 const MOST_ANCESTORS = 4;
-
-function text(value: unknown): string {
-  return typeof value === 'string' ? value.slice(0, LONGEST_TEXT) : '';
-}
 
 function digits(value: unknown): string | undefined {
   return typeof value === 'number' ? String(value) : undefined;

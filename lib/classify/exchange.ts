@@ -81,7 +81,8 @@ export function isWrite(method: string): boolean {
 
 /** The write, such as a POST, that the error is about, whether or not it ran. */
 export function writeOf(error: unknown): Classification['write'] {
-  for (const request of readFields(error, requestsOn) ?? []) {
+  const requests = readFields(error, ({ config, request, options }) => [config, request, options]);
+  for (const request of requests ?? []) {
     const method = textField(request, 'method');
     // The request on a JSON-RPC client's error has a `method` too, such as 'eth_call'.
     if (method === '' || !HTTP_METHODS.has(method.toUpperCase())) continue;
@@ -89,10 +90,6 @@ export function writeOf(error: unknown): Classification['write'] {
     return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
   }
   return undefined;
-}
-
-function requestsOn({ config, request, options }: Thrown): unknown[] {
-  return [config, request, options];
 }
 
 /** got forgets the method that a 303 turned into GET. The 303, or the type of the lost body, is left. */

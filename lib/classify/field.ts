@@ -25,17 +25,13 @@ export function readFields<T>(value: unknown, read: (fields: Thrown) => T): T | 
   }
 }
 
-/** A property of a property, and so on. */
-export function fieldAt(value: unknown, ...keys: (string | number)[]): unknown {
-  let found = value;
-  for (let at = 0; at < keys.length && found !== undefined; at++) found = field(found, keys[at]);
-  return found;
+/** The start of a string, or ''. Cut short, since a message may hold a whole body. */
+export function text(value: unknown, most: number = 512): string {
+  return typeof value === 'string' ? value.slice(0, most) : '';
 }
 
-/** The start of a string property, or ''. Cut short, since a message may hold a whole body. */
-export function textField(value: unknown, key: string, most: number = 512): string {
-  const text = field(value, key);
-  return typeof text === 'string' ? text.slice(0, most) : '';
+export function textField(value: unknown, key: string, most?: number): string {
+  return text(field(value, key), most);
 }
 
 export function numberField(value: unknown, key: string): number | undefined {

@@ -59,32 +59,9 @@ const SEPARATOR = /(?<!\b(?:mon|tue|wed|thu|fri|sat|sun|[a-z]{3,6}day)),/i;
 /** Gives the values of a header by its lower-case name, with those joined by commas taken apart. */
 export type HeaderLookup = (name: string) => readonly string[];
 
-const NONE: readonly string[] = [];
-
-/** For asking after many headers, of which a response has few: each `get` would scan them all. */
 export function lookupIn(headers: unknown): HeaderLookup {
-  const names = namesIn(headers);
-  return (name) => {
-    if (names && !names.includes(name)) return NONE;
-    const members: string[] = [];
-    for (const value of headerValues(headers, name)) {
-      if (!value.includes(',')) members.push(value.trim());
-      else for (const member of value.split(SEPARATOR, 16)) members.push(member.trim());
-    }
-    return members;
-  };
-}
-
-/** In lower case. Undefined for a container that can only be asked by name, such as gRPC's. */
-function namesIn(headers: unknown): string[] | undefined {
-  if (!isObject(headers)) return [];
-  try {
-    const container = headers as Partial<Headers> & { [Symbol.toStringTag]?: string };
-    const tag = container[Symbol.toStringTag];
-    if (tag === 'Headers') return [...container.keys!()];
-    if (Array.isArray(headers) || (container.get && tag !== 'AxiosHeaders')) return undefined;
-    return Object.keys(headers).map((name) => name.toLowerCase());
-  } catch {
-    return undefined;
-  }
+  return (name) =>
+    headerValues(headers, name).flatMap((value) =>
+      value.split(SEPARATOR, 16).map((member) => member.trim()),
+    );
 }

@@ -20,7 +20,7 @@ export interface Meaning extends Pick<Row, 'kind' | 'yieldsTo'> {
   /** What the other side sent with its answer. */
   response?: ResponseSignals;
   /** Throttled or refused before any work began. */
-  declined?: boolean;
+  turnedAway?: boolean;
   unansweredRpc?: boolean;
   /** False for an abort that a timeout caused. */
   cancelled?: boolean;
@@ -37,21 +37,20 @@ const NO_SIGNALS: ResponseSignals = {
 
 /** `row` is the error's row in the tables, if it has one. */
 export function recognize(error: unknown, row: Row | undefined): Meaning | undefined {
-  const listed = row && { kind: row.kind, declined: row.declined, yieldsTo: row.yieldsTo };
-  if (!isObject(error)) return listed;
+  if (!isObject(error)) return row;
   const special = ownError(error) ?? abort(error, row) ?? rpc(error);
   if (special) return special;
   const status = statusOf(error);
-  if (status === undefined) return listed;
+  if (status === undefined) return row;
   if (status >= 400) return failedResponse(error, status, row?.beatsStatus && row);
   // An error may carry a good response that something else then cut short.
-  return listed ?? { kind: 'permanent', status };
+  return row ?? { kind: 'permanent', status };
 }
 
 /** A failed response, as the meaning of an error that says nothing itself. */
 export function responseMeaning(response: ResponseSignals): Meaning {
   const { status } = response;
-  return { kind: responseKind(response), status, response, declined: wasTurnedAway(response) };
+  return { kind: responseKind(response), status, response, turnedAway: wasTurnedAway(response) };
 }
 
 function responseKind({ status, retryAfterMs, invited }: ResponseSignals): Kind {
@@ -66,7 +65,7 @@ function ownError(error: object): Meaning | undefined {
   if (!hasBrand(error, 'RefusalError')) return undefined;
   const wait = numberField(error, 'retryAfterMs');
   const retryAfterMs = Number.isFinite(wait) ? wait : undefined;
-  return { kind: 'transient', declined: true, response: { ...NO_SIGNALS, retryAfterMs } };
+  return { kind: 'transient', turnedAway: true, response: { ...NO_SIGNALS, retryAfterMs } };
 }
 
 function abort(error: object, row: Row | undefined): Meaning | undefined {
@@ -82,13 +81,8 @@ function rpc(error: object): Meaning | undefined {
   const response = readResponseSignals(undefined, field(error, 'metadata'));
   const kind = response.invited ? 'transient' : grpcKind(error, grpcStatus);
   const unansweredRpc = grpcProgress(error, grpcStatus) === 'unanswered';
-  // Like a 429, or a 503 with Retry-After.
-  const busy =
-    grpcStatus === 'RESOURCE_EXHAUSTED' ||
-    (grpcStatus === 'UNAVAILABLE' && response.retryAfterMs !== undefined);
-  const declined = busy && kind === 'transient' && !unansweredRpc && !response.flagged;
   const cancelled = (grpcStatus === 'CANCELLED' && isCancelledGrpcCall(error)) || undefined;
-  return { kind, response, grpcStatus, unansweredRpc, declined, cancelled };
+  return { kind, response, grpcStatus, unansweredRpc, cancelled };
 }
 
 function failedResponse(error: object, status: number, row: Row | undefined): Meaning {
@@ -99,7 +93,7 @@ function failedResponse(error: object, status: number, row: Row | undefined): Me
   const signals = response ?? { ...NO_SIGNALS, status };
   // Nest's HttpException is thrown by a handler that is already running.
   const answered = typeof field(error, 'getStatus') !== 'function';
-  const declined = answered && (wasTurnedAway(signals) || (row?.declined && !signals.flagged));
+  const turnedAway = answered && wasTurnedAway(signals);
   const kind = row?.kind ?? responseKind(signals);
-  return { kind, status, response, declined, yieldsTo: row?.yieldsTo };
+  return { kind, status, response, turnedAway, yieldsTo: row?.yieldsTo };
 }

@@ -1,4 +1,4 @@
-import { FLAG_HEADER, hasFlag, lookupIn, type HeaderLookup } from './headers.js';
+import { hasFlag, lookupIn, type HeaderLookup } from './headers.js';
 import { AMOUNT, askedWait, PUSHBACK_HEADER, quotaWait } from './waits.js';
 
 /** What a response says about trying again. */
@@ -32,7 +32,7 @@ export function readResponseSignals(status: number | undefined, headers: unknown
   const signals: ResponseSignals = {
     status,
     retryAfterMs: asked ?? quota,
-    flagged: header(FLAG_HEADER).length > 0 && hasFlag(headers),
+    flagged: hasFlag(headers),
     vetoed,
   };
   if (quota !== undefined) signals.waitsForQuota = true;

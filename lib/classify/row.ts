@@ -18,8 +18,6 @@ export interface Row extends Selection {
   aborted?: true;
   /** The request never left. */
   unsent?: true;
-  /** The server turned the request away before any work began. */
-  declined?: true;
   /** What may have been written in spite of the error. False if the error shows that nothing was. */
   wrote?: 'database' | 'email' | false;
   /** The row holds whatever the HTTP status. Without this, a status from 400 up decides. */

@@ -18,8 +18,9 @@ const TRANSIENT = new Set(
 const GATEWAY_FAULTS = new Set(words('UNAVAILABLE INTERNAL UNKNOWN CANCELLED'));
 
 // grpc-js tells its own failures from the server's only in `details`.
+const CANCELLED_HERE = /^Cancelled (?:on client|by parent)/;
 const HOPELESS = anyOf(
-  /^Cancelled (?:on client|by parent)/,
+  CANCELLED_HERE,
   /message (?:larger|with a size larger|that decompresses to a size larger) than/,
   /^(?:Request message serialization failure|Response message parsing error)/,
   /^No connection established.*certificate/,
@@ -58,7 +59,7 @@ export function grpcKind(error: unknown, status: string): Kind {
 /** A server that passes on the error of a call that it cancelled itself has only failed. */
 export function isCancelledGrpcCall(error: unknown): boolean {
   const fromServer = isFromServer(field(error, 'metadata'));
-  return !fromServer && /^Cancelled (?:on client|by parent)/.test(textField(error, 'details'));
+  return !fromServer && CANCELLED_HERE.test(textField(error, 'details'));
 }
 
 /** How far a gRPC call got. A server that passes on its own client's error has still answered. */

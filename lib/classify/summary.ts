@@ -1,5 +1,5 @@
 import { errorsWithin } from './causes.js';
-import { field, isObject, numberField, textField } from './field.js';
+import { field, isObject, numberField, readFields, text, textField } from './field.js';
 import { grpcStatusOf } from './rpc.js';
 import type { Classification } from './classification.js';
 
@@ -11,13 +11,11 @@ export interface ErrorSummary {
 }
 
 /** Anything but an identifier is left out, not trimmed: it may be a message or an address. */
-const IDENTIFIER = /^[\w.$-]{1,64}$/;
+const isIdentifier = (word: string): boolean => /^[\w.$-]{1,64}$/.test(word);
 
 export function summarize(error: unknown, classification: Classification): ErrorSummary {
   const summary: ErrorSummary = { name: nameOf(error) };
-  const code = errorsWithin(error)
-    .map(codeOf)
-    .find((text) => IDENTIFIER.test(text));
+  const code = errorsWithin(error).map(codeOf).find(isIdentifier);
   if (code !== undefined) summary.code = code;
   if (classification.status !== undefined) summary.status = classification.status;
   return summary;
@@ -27,18 +25,9 @@ function nameOf(error: unknown): string {
   if (!isObject(error)) return error === null ? 'null' : typeof error;
   const name = textField(error, 'name');
   // Many subclasses leave `name` as 'Error', and the `name` of a plain object is data.
-  const className = classNameOf(error);
+  const className = text(readFields(error, ({ constructor }) => constructor.name));
   const useClass = className === 'Object' || name.toLowerCase() === 'error';
-  return [useClass ? className : name, className].find((text) => IDENTIFIER.test(text)) ?? 'Error';
-}
-
-function classNameOf(error: object): string {
-  try {
-    const name: unknown = error.constructor.name;
-    return typeof name === 'string' ? name : '';
-  } catch {
-    return '';
-  }
+  return [useClass ? className : name, className].find(isIdentifier) ?? 'Error';
 }
 
 function codeOf(error: unknown): string {

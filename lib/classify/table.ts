@@ -8,7 +8,7 @@ import { NETWORK_ERRORS } from './clients/network.js';
 import { REDIS_ERRORS } from './clients/redis.js';
 import { SQL_ERRORS } from './clients/sql.js';
 import { columnsOf, type Columns } from './columns.js';
-import { field, isObject, readFields } from './field.js';
+import { field, isObject, readFields, text } from './field.js';
 import { anyOf, words, type Column, type Row } from './row.js';
 
 /**
@@ -27,43 +27,27 @@ const ROWS: Row[] = [
   ...JAVASCRIPT_ERRORS,
 ];
 
-/** Finds the rows that a value of one column fits, without a look at each row. */
-class ColumnIndex {
-  private readonly byWord = new Map<string, number[]>();
-  private readonly patterns: [RegExp, number][] = [];
-  private readonly anyPattern: RegExp | undefined;
-
-  constructor(column: Column) {
-    for (const [position, { [column]: cell = [] }] of ROWS.entries()) {
-      if (cell instanceof RegExp) this.patterns.push([cell, position]);
-      else
-        for (const word of typeof cell === 'string' ? words(cell) : cell) this.add(word, position);
+/** Makes a function that gives the positions of the rows which a value of this column fits. */
+function indexOf(column: Column): (value: string) => number[] | undefined {
+  const byWord = new Map<string, number[]>();
+  const patterns: [RegExp, number][] = [];
+  for (const [position, { [column]: cell = [] }] of ROWS.entries()) {
+    if (cell instanceof RegExp) patterns.push([cell, position]);
+    else {
+      for (const word of typeof cell === 'string' ? words(cell) : cell)
+        byWord.set(word, [...(byWord.get(word) ?? []), position]);
     }
-    const patterns = this.patterns.map(([pattern]) => pattern);
-    this.anyPattern = patterns.length > 0 ? anyOf(...patterns) : undefined;
   }
-
-  /** Adds the positions of those rows to `found`. */
-  search(value: unknown, found: number[]): void {
-    if (!Array.isArray(value)) return this.searchFor(value, found);
-    for (const each of value) this.searchFor(each, found);
-  }
-
-  private add(word: string, position: number): void {
-    this.byWord.set(word, [...(this.byWord.get(word) ?? []), position]);
-  }
-
-  private searchFor(value: unknown, found: number[]): void {
-    if (typeof value !== 'string') return;
-    const listed = this.byWord.get(value);
-    if (listed) for (const position of listed) found.push(position);
-    if (!this.anyPattern?.test(value)) return;
-    for (const [pattern, position] of this.patterns) if (pattern.test(value)) found.push(position);
-  }
+  const anyPattern = anyOf(...patterns.map(([pattern]) => pattern));
+  return (value) => {
+    if (patterns.length === 0 || !anyPattern.test(value)) return byWord.get(value);
+    const fitting = patterns.filter(([pattern]) => pattern.test(value));
+    return fitting.map(([, position]) => position).concat(byWord.get(value) ?? []);
+  };
 }
 
 /** In the order of the columns. */
-const INDEXES = (Object.keys(columnsOf({})) as Column[]).map((column) => new ColumnIndex(column));
+const INDEXES = (Object.keys(columnsOf({})) as Column[]).map(indexOf);
 
 function readColumns(error: unknown): Columns {
   if (!isObject(error)) return columnsOf({ message: error });
@@ -76,17 +60,13 @@ function readColumns(error: unknown): Columns {
 
 /** The row of one error, leaving its causes aside. A thrown string counts as a message. */
 export function rowOf(error: unknown): Row | undefined {
-  const found: number[] = [];
-  const columns = readColumns(error);
-  let at = 0;
-  for (const column in columns) {
-    const value = columns[column as Column];
-    if (value) INDEXES[at]?.search(value, found);
-    at++;
-  }
   let first = ROWS.length;
-  for (const position of found) {
-    if (position < first && (ROWS[position].only?.(error) ?? true)) first = position;
-  }
-  return first < ROWS.length ? ROWS[first] : undefined;
+  Object.values(readColumns(error)).forEach((cell: unknown, at) => {
+    if (!cell) return;
+    for (const value of Array.isArray(cell) ? cell : [cell]) {
+      for (const position of INDEXES[at](text(value)) ?? [])
+        if (position < first && (ROWS[position].only?.(error) ?? true)) first = position;
+    }
+  });
+  return ROWS.at(first);
 }

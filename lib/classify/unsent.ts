@@ -24,13 +24,8 @@ export function wasUnsent(chain: Chain, rows: (Row | undefined)[]): boolean {
 
 function failedToConnect(error: unknown, row: Row | undefined): boolean {
   // A plain object is a remote handler's error, sent back as data: that handler ran.
-  return showsNoConnection(error, row) && types.isNativeError(error);
-}
-
-function showsNoConnection(error: unknown, row: Row | undefined): boolean {
+  if (!types.isNativeError(error)) return false;
   const grpcStatus = grpcStatusOf(error);
   if (grpcStatus !== undefined) return grpcProgress(error, grpcStatus) === 'unsent';
-  if (row?.unsent) return true;
-  const syscall = textField(error, 'syscall');
-  return syscall !== '' && SYSCALLS.test(syscall);
+  return row?.unsent ?? SYSCALLS.test(textField(error, 'syscall'));
 }

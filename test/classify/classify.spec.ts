@@ -13,6 +13,7 @@ import { neverConnected } from '../../lib/classify/unsent.js';
 import * as own from '../../lib/index.js';
 import { RetryConfigError } from '../../lib/settings/setting.js';
 import { failureOf } from './loopback.js';
+import { verdictOf } from './verdict.js';
 
 const error = (fields: object) => Object.assign(new Error('failed'), fields);
 const refused = error({ code: 'ECONNREFUSED', syscall: 'connect' });
@@ -42,7 +43,7 @@ it.each([
   error({ code: '23505' }),
   error({ status: 1 }),
 ])('has nothing to say of %p', (value) => {
-  expect(classify(value)).toMatchObject({ kind: 'unknown', noEffect: false, status: undefined });
+  expect(verdictOf(value)).toMatchObject({ kind: 'unknown', noEffect: false, status: undefined });
   expect(classify(value)).toBe(classify(new Error()));
   expect(Object.isFrozen(classify(value))).toBe(true);
 });
@@ -56,7 +57,7 @@ it.each([
   [new own.CallCancelledError(), { kind: 'permanent' }],
   [new RetryConfigError('bad'), { kind: 'permanent' }],
 ])('knows its own %s, whose status no dependency sent', (thrown, expected) => {
-  expect(classify(thrown)).toMatchObject({
+  expect(verdictOf(thrown)).toMatchObject({
     ...expected,
     status: undefined,
     timedOutDownstream: false,
@@ -93,7 +94,7 @@ describe('a wrapped error', () => {
 });
 
 it("takes no HttpException of the method's own as proof that nothing happened", () => {
-  expect(classify(new HttpException('x', 429))).toMatchObject({
+  expect(verdictOf(new HttpException('x', 429))).toMatchObject({
     kind: 'transient',
     noEffect: false,
   });
@@ -101,7 +102,7 @@ it("takes no HttpException of the method's own as proof that nothing happened", 
 
 describe('the last response', () => {
   const busy = readResponseSignals(429, { 'retry-after': '2' });
-  const expected = { kind: 'transient', status: 429, retryAfterMs: 2000, noEffect: true };
+  const expected = { kind: 'transient', status: 429, retryAfterMs: 2000, write: undefined };
 
   it.each([new Error('not ok'), undefined, 'text', new HttpException('x', 429)])(
     'speaks for %p',
@@ -120,7 +121,7 @@ describe('the last response', () => {
 });
 
 describe('an AggregateError', () => {
-  const of = (...members: unknown[]) => classify(new AggregateError(members));
+  const of = (...members: unknown[]) => verdictOf(new AggregateError(members));
 
   it('is permanent only if every member is', () => {
     expect(of(response(404), response(400)).kind).toBe('permanent');

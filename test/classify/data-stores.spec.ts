@@ -7,6 +7,7 @@ import { readMatcher } from '../../lib/classify/matcher.js';
 import { Setting } from '../../lib/settings/setting.js';
 import { freePort } from '../support/free-port.js';
 import { closeAll, closeLater, failureOf, listen } from './loopback.js';
+import { verdictOf } from './verdict.js';
 
 // These load several times faster as CommonJS.
 const require = createRequire(import.meta.url);
@@ -64,18 +65,18 @@ describe('AWS SDK', () => {
     ['ValidationException', 400, 'permanent', true],
   ])("takes DynamoDB's %s (%i) as %s", async (name, status, kind, noEffect) => {
     const error = await errorFrom(DynamoDB, reply(status, JSON.stringify({ __type: name })));
-    expect(classify(error)).toMatchObject({ kind, status, noEffect });
+    expect(verdictOf(error)).toMatchObject({ kind, status, noEffect });
     expect(matches(name, error)).toBe(true);
   });
 
   it.each([
-    ['SlowDown', 503, 'transient', true],
+    ['SlowDown', 503, 'transient', false],
     ['RequestTimeout', 400, 'transient', true],
     ['InternalError', 500, 'transient', false],
     ['InvalidArgument', 400, 'permanent', true],
   ])("takes S3's %s (%i) as %s", async (name, status, kind, noEffect) => {
     const error = await errorFrom(S3, reply(status, `<Error><Code>${name}</Code></Error>`));
-    expect(classify(error)).toMatchObject({ kind, status, noEffect });
+    expect(verdictOf(error)).toMatchObject({ kind, status, noEffect });
   });
 
   it('reads Retry-After', async () => {
@@ -91,12 +92,12 @@ describe('AWS SDK', () => {
   });
 
   it('takes a refusal as unsent only if the SDK made one attempt', async () => {
-    expect(classify(await errorFrom(DynamoDB))).toMatchObject({
+    expect(verdictOf(await errorFrom(DynamoDB))).toMatchObject({
       kind: 'transient',
       noEffect: true,
     });
     const retried = await errorFrom(DynamoDB, undefined, { maxAttempts: 2 });
-    expect(classify(retried)).toMatchObject({ kind: 'transient', noEffect: false });
+    expect(verdictOf(retried)).toMatchObject({ kind: 'transient', noEffect: false });
   });
 
   it('takes a reset and both kinds of timeout as transient, and an abort as permanent', async () => {
@@ -107,7 +108,7 @@ describe('AWS SDK', () => {
       await errorFrom(DynamoDB, hang, { requestHandler }),
       await errorFrom(DynamoDB, hang, {}, { abortSignal: AbortSignal.timeout(20) }),
     ]) {
-      expect(classify(error)).toMatchObject({ kind: 'transient', noEffect: false });
+      expect(verdictOf(error)).toMatchObject({ kind: 'transient', noEffect: false });
     }
     const aborted = await errorFrom(DynamoDB, hang, {}, { abortSignal: AbortSignal.abort() });
     expect(classify(aborted).kind).toBe('permanent');
@@ -128,7 +129,7 @@ describe('ioredis', () => {
     [{ commandTimeout: 10 }, false],
   ])('takes a server that is down as transient under %o', async (options, noEffect) => {
     const error = await errorFrom(await freePort(), options);
-    expect(classify(error)).toMatchObject({ kind: 'transient', noEffect });
+    expect(verdictOf(error)).toMatchObject({ kind: 'transient', noEffect });
   });
 
   it.each([
@@ -188,7 +189,7 @@ describe('mysql2', () => {
   it('takes a lost connection, and the next query on it, as transient', async () => {
     const connection = await connect((socket) => socket.end());
     for (const query of ['select 1', 'select 2']) {
-      const verdict = classify(await failureOf(connection.query(query)));
+      const verdict = verdictOf(await failureOf(connection.query(query)));
       expect(verdict).toMatchObject({ kind: 'transient', noEffect: false });
     }
   });
@@ -252,7 +253,7 @@ describe('mongodb', () => {
 
   it('takes a lost connection and a server that is down as transient', async () => {
     const lost = await errorFrom(await listen(server()));
-    expect(classify(lost)).toMatchObject({ kind: 'transient', noEffect: false });
+    expect(verdictOf(lost)).toMatchObject({ kind: 'transient', noEffect: false });
     const down = await errorFrom(await freePort(), { serverSelectionTimeoutMS: 50 });
     expect(classify(down).kind).toBe('transient');
   });

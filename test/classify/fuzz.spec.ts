@@ -5,6 +5,7 @@ import { readResponseSignals } from '../../lib/classify/response-signals.js';
 import { summarize } from '../../lib/classify/summary.js';
 import { neverConnected } from '../../lib/classify/unsent.js';
 import { Setting } from '../../lib/settings/setting.js';
+import { clearsWrite } from './verdict.js';
 
 const runs = { seed: 7, numRuns: 1000 };
 const matchers = [Error, class {}, 503, 'ECONNRESET', () => false].map((value) =>
@@ -72,9 +73,10 @@ const { recipe } = fc.letrec<{ recipe: (outer: object[]) => unknown; part: any }
 it('gives a sound verdict on anything at all', () => {
   fc.assert(
     fc.property(fc.oneof(hostile, { arbitrary: recipe, weight: 20 }), (make) => {
-      const { verdict, unsent, summary } = examine(make([]));
+      const value = make([]);
+      const { verdict, unsent, summary } = examine(value);
       expect(Number.isFinite(verdict.retryAfterMs ?? 0)).toBe(true);
-      expect(unsent && !verdict.noEffect).toBe(false);
+      expect(unsent && !clearsWrite(value)).toBe(false);
       expect(summary.name + (summary.code ?? '')).toMatch(/^[\w.$-]{1,128}$/);
     }),
     { ...runs, numRuns: 400 },

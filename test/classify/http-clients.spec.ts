@@ -14,6 +14,7 @@ import { neverConnected } from '../../lib/classify/unsent.js';
 import { AttemptTimeoutError } from '../../lib/errors/errors.js';
 import { freePort } from '../support/free-port.js';
 import { closeAll, closeLater, failingLookup, failureOf, listen, selfSigned } from './loopback.js';
+import { verdictOf } from './verdict.js';
 
 interface Options {
   method?: 'GET' | 'POST' | 'PATCH' | 'PUT';
@@ -112,14 +113,14 @@ const toLoopback: net.LookupFunction = (_name, _options, callback) =>
 describe.each(Object.keys(clients))('%s', (name) => {
   const fail = (url: string, options: Options = {}) =>
     failureOf(clients[name](url.startsWith('/') ? base + url : url, options));
-  const verdictOn = async (url: string, options?: Options) => classify(await fail(url, options));
+  const verdictOn = async (url: string, options?: Options) => verdictOf(await fail(url, options));
   // The errors of fetch never name the method, and ky's own do only for a status or a timeout.
   const writeOnStatus = name === 'fetch' ? undefined : UNKEYED;
   const writeOnFault = name === 'ky' ? undefined : writeOnStatus;
 
   async function expectUnsent(kind: string, url: string, options?: Options) {
     const error = await fail(url, options);
-    expect(classify(error)).toMatchObject({ kind, noEffect: true, write: undefined });
+    expect(verdictOf(error)).toMatchObject({ kind, noEffect: true, write: undefined });
     expect(neverConnected(error)).toBe(true);
   }
 
@@ -171,7 +172,7 @@ describe.each(Object.keys(clients))('%s', (name) => {
   it.each(['/reset', '/close', '/not-http'])('shows that %s may have run', async (path) => {
     const error = await fail(path);
     const expected = { kind: 'transient', noEffect: false, write: writeOnFault };
-    expect(classify(error)).toMatchObject(expected);
+    expect(verdictOf(error)).toMatchObject(expected);
     expect(neverConnected(error)).toBe(false);
   });
 
@@ -265,7 +266,11 @@ describe.each(Object.keys(clients))('%s', (name) => {
     it('does not take a refusal after a redirect as unsent', async () => {
       const error = await fail(`/303?location=http://127.0.0.1:${deadPort}`);
       expect(neverConnected(error)).toBe(false);
-      expect(classify(error)).toMatchObject({ kind: 'transient', noEffect: false, write: UNKEYED });
+      expect(verdictOf(error)).toMatchObject({
+        kind: 'transient',
+        noEffect: false,
+        write: UNKEYED,
+      });
     });
   }
 });
@@ -280,7 +285,7 @@ describe('connections', () => {
       failureOf(got.post(url, { timeout: { secureConnect: 20 } })),
     ]);
     for (const error of errors) {
-      expect(classify(error)).toMatchObject({
+      expect(verdictOf(error)).toMatchObject({
         kind: 'transient',
         noEffect: true,
         write: undefined,
@@ -302,7 +307,7 @@ describe('connections', () => {
     };
     const error = await failureOf(post());
     expect(error.request.reusedSocket).toBe(true);
-    expect(classify(error)).toMatchObject({ kind: 'transient', noEffect: false, write: UNKEYED });
+    expect(verdictOf(error)).toMatchObject({ kind: 'transient', noEffect: false, write: UNKEYED });
   });
 
   it("does not take got's last refusal as unsent when got has tried before", async () => {
@@ -314,7 +319,7 @@ describe('connections', () => {
     const retry = { limit: 1, methods: ['POST' as const], backoffLimit: 1, noise: 0 };
     const error = await failureOf(got.post(url, { retry }));
     expect(error.code).toBe('ECONNREFUSED');
-    expect(classify(error)).toMatchObject({ noEffect: false, write: UNKEYED });
+    expect(verdictOf(error)).toMatchObject({ noEffect: false, write: UNKEYED });
   });
 });
 
@@ -332,13 +337,18 @@ describe('a fetch Response', () => {
   });
 
   it('does not lend its status to a later network fault', async () => {
-    const verdict = classify(await failureOf(fetch(`${base}/reset`)), readResponseSignals(404, {}));
-    expect(verdict).toMatchObject({ kind: 'transient', status: undefined, noEffect: false });
+    const error = await failureOf(fetch(`${base}/reset`));
+    expect(classify(error, readResponseSignals(404, {}))).toEqual(classify(error));
+    expect(verdictOf(error)).toMatchObject({
+      kind: 'transient',
+      status: undefined,
+      noEffect: false,
+    });
   });
 });
 
 it('keeps the write of a POST that may have run, whatever wraps it', async () => {
   const cause = await failureOf(clients.axios(`${base}/reset`, {}));
   const wrapper = Object.assign(new Error('busy', { cause }), { status: 429 });
-  expect(classify(wrapper)).toMatchObject({ status: 429, noEffect: false, write: UNKEYED });
+  expect(verdictOf(wrapper)).toMatchObject({ status: 429, noEffect: false, write: UNKEYED });
 });

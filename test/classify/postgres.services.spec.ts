@@ -7,6 +7,7 @@ import { freePort } from '../support/free-port.js';
 import { startPostgres } from '../support/postgres-server.js';
 import type { TestServer } from '../support/server-process.js';
 import { closeAll, closeLater, failureOf } from './loopback.js';
+import { verdictOf } from './verdict.js';
 
 interface Session {
   query(sql: string): Promise<any>;
@@ -108,7 +109,7 @@ describe.each([
 
   it('a server that is down is transient, and nothing was sent', async () => {
     const error = await failureOf(connect(`postgres://postgres@127.0.0.1:${await freePort()}/x`));
-    expect(classify(error)).toMatchObject({ kind: 'transient', noEffect: true });
+    expect(verdictOf(error)).toMatchObject({ kind: 'transient', noEffect: true });
   });
 });
 

@@ -12,6 +12,7 @@ import { freePort } from '../support/free-port.js';
 import { callGrpc as call, connectGrpc as connect, serveGrpc as serve } from './grpc.js';
 import { closeAll, closeLater, failureOf, listen, selfSigned } from './loopback.js';
 import { outcomeOf } from './outcome.js';
+import { verdictOf } from './verdict.js';
 
 afterAll(closeAll);
 
@@ -30,12 +31,12 @@ describe('grpc-js', () => {
     );
 
   it('shows that a call to a server that is down was never sent', async () => {
-    expect(classify(await call(connect(await freePort())).error)).toMatchObject(UNSENT);
+    expect(verdictOf(await call(connect(await freePort())).error)).toMatchObject(UNSENT);
   });
 
   it('shows the same when the deadline passes before there is a connection', async () => {
     const client = connect(await listen(net.createServer()));
-    expect(classify(await call(client, { deadline: Date.now() + 200 }).error)).toMatchObject(
+    expect(verdictOf(await call(client, { deadline: Date.now() + 200 }).error)).toMatchObject(
       UNSENT,
     );
   });
@@ -45,7 +46,7 @@ describe('grpc-js', () => {
     const pair = { private_key: Buffer.from(key), cert_chain: Buffer.from(cert) };
     const { port } = await serve(() => {}, grpc.ServerCredentials.createSsl(null, [pair]));
     const error = await call(connect(port, grpc.credentials.createSsl())).error;
-    expect(classify(error)).toMatchObject({ ...UNSENT, kind: 'permanent' });
+    expect(verdictOf(error)).toMatchObject({ ...UNSENT, kind: 'permanent' });
   });
 
   it.each([
@@ -56,7 +57,7 @@ describe('grpc-js', () => {
   ])('takes as %s, and matches by name: %s', async (kind, names) => {
     for (const name of names.split(' ')) {
       const error = await sent(grpc.status[name]);
-      const verdict = classify(error);
+      const verdict = verdictOf(error);
       expect(verdict).toMatchObject(answered(kind));
       expect(readMatcher(name, new Setting('test')).matches(error, verdict)).toBe(true);
       expect(summarize(error, verdict).code).toBe(name);
@@ -65,40 +66,44 @@ describe('grpc-js', () => {
 
   it('reads the pushback and the flag', async () => {
     const busy = await sent(8, { 'grpc-retry-pushback-ms': '1500' });
-    expect(classify(busy)).toMatchObject({ ...UNSENT, retryAfterMs: 1500 });
+    expect(verdictOf(busy)).toMatchObject({
+      kind: 'transient',
+      write: undefined,
+      retryAfterMs: 1500,
+    });
     const stop = await sent(14, { 'grpc-retry-pushback-ms': '-1' });
     expect(classify(stop)).toMatchObject({ vetoed: true, retryAfterMs: undefined });
     const flagged = await sent(8, { 'retry-not-allowed': 'true' });
-    expect(classify(flagged)).toMatchObject({ flagged: true, noEffect: false });
+    expect(verdictOf(flagged)).toMatchObject({ flagged: true, noEffect: false });
   });
 
   it("does not take a server's own connection failure for ours", async () => {
     const error = await sent(14, {}, 'No connection established. Last error: ECONNREFUSED');
-    expect(classify(error)).toMatchObject(answered('transient'));
+    expect(verdictOf(error)).toMatchObject(answered('transient'));
   });
 
   it('takes a reply over the size limit as permanent', async () => {
     const error = await errorFrom((_, reply) => reply(null, Buffer.alloc(2000)));
-    expect(classify(error)).toMatchObject(answered('permanent'));
+    expect(verdictOf(error)).toMatchObject(answered('permanent'));
   });
 
   it('knows nothing of a handler that throws', async () => {
     const error = await errorFrom(() => {
       throw new Error('bug');
     });
-    expect(classify(error)).toMatchObject(answered('unknown'));
+    expect(verdictOf(error)).toMatchObject(answered('unknown'));
   });
 
   it('takes a deadline as an unanswered call', async () => {
     const client = connect((await serve(() => {})).port);
     await new Promise((resolve) => client.waitForReady(Infinity, resolve));
     const error = await call(client, { deadline: Date.now() + 200 }).error;
-    expect(classify(error)).toMatchObject({ ...UNANSWERED, timedOutDownstream: true });
+    expect(verdictOf(error)).toMatchObject({ ...UNANSWERED, timedOutDownstream: true });
   });
 
   it('takes a server that dies in the call as an unanswered call', async () => {
     const { server, port } = await serve(() => server.forceShutdown());
-    expect(classify(await call(connect(port)).error)).toMatchObject(UNANSWERED);
+    expect(verdictOf(await call(connect(port)).error)).toMatchObject(UNANSWERED);
   });
 
   it.each(['resetAndDestroy', 'end'])('takes a socket %s in the call likewise', async (cut) => {
@@ -110,7 +115,7 @@ describe('grpc-js', () => {
       closeLater(() => back.destroy());
       socket.pipe(back).pipe(socket);
     });
-    expect(classify(await call(connect(await listen(relay))).error)).toMatchObject(UNANSWERED);
+    expect(verdictOf(await call(connect(await listen(relay))).error)).toMatchObject(UNANSWERED);
   });
 
   it("takes the caller's cancel as permanent", async () => {
@@ -170,7 +175,7 @@ describe('ClientProxy over TCP', () => {
   async function send(to: number, pattern: string, data = '') {
     const client = new ClientTCP({ host: '127.0.0.1', port: to });
     closeLater(() => client.close());
-    return classify(await failureOf(firstValueFrom(client.send(pattern, data))));
+    return verdictOf(await failureOf(firstValueFrom(client.send(pattern, data))));
   }
 
   it('shows that a message to a server that is down was never sent', async () => {

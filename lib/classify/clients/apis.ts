@@ -1,7 +1,7 @@
 import { field, textField } from '../field.js';
 import type { Row } from '../row.js';
 
-const THROTTLED = { kind: 'transient', declined: true, beatsStatus: true } as const;
+const THROTTLED = { kind: 'transient', beatsStatus: true } as const;
 const NO_CONNECTION = { kind: 'transient', yieldsTo: 'cause' } as const;
 
 const AWS_THROTTLES = `

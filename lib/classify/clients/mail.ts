@@ -11,8 +11,8 @@ const wasConnecting = (error: unknown): boolean =>
 
 /** nodemailer. The first digit of a reply says whether to try again (RFC 5321, section 4.2.1). */
 export const MAIL_ERRORS: Row[] = [
-  { smtpReply: /^4\d\d$/, only: isSmtp, kind: 'transient', declined: true },
-  { smtpReply: /^5\d\d$/, only: isSmtp, kind: 'permanent', declined: true },
+  { smtpReply: /^4\d\d$/, only: isSmtp, kind: 'transient' },
+  { smtpReply: /^5\d\d$/, only: isSmtp, kind: 'permanent' },
   { code: 'EENVELOPE EMESSAGE EAUTH EREQUIRETLS', only: isSmtp, kind: 'permanent' },
   { code: 'ENOAUTH EMAXRECIPIENTS EFILEACCESS EURLACCESS', kind: 'permanent' },
   {
