@@ -8,6 +8,7 @@ export interface Columns {
   name: Cell;
   code: Cell;
   message: Cell;
+  httpStatus: Cell;
   /** Its class and those above. A minifier renames them, so give another column too if there is one. */
   className: Cell;
   /** Stripe, OpenAI and Anthropic say here what went wrong. */
@@ -37,6 +38,7 @@ export function columnsOf(error: Thrown): Columns {
     name,
     code: isPrisma ? code || text(error.errorCode) : code,
     message: text(error.message),
+    httpStatus: digits(error.status ?? error.statusCode),
     className: classNames(error.constructor),
     type: text(error.type),
     bodyCode: isObject(error.response) && bodyCodes(error.response as Thrown),
@@ -81,8 +83,9 @@ function bodyCodes(response: Thrown): unknown[] | undefined {
   return [field(details, 'code'), ...reasons.map((each) => field(each, 'reason'))];
 }
 
-/** got leaves a body as text. */
-function parsed(body: unknown): unknown {
+/** got leaves a body as text, and any client does as bytes for a download. */
+function parsed(sent: unknown): unknown {
+  const body = Buffer.isBuffer(sent) ? sent.toString('utf8', 0, LONGEST_BODY) : sent;
   if (typeof body !== 'string') return body;
   if (body.length > LONGEST_BODY || !/^\s*\{\s*"error"/.test(body)) return undefined;
   try {

@@ -42,7 +42,9 @@ export function recognize(error: unknown, row: Row | undefined): Meaning | undef
   if (special) return special;
   const status = statusOf(error);
   if (status === undefined) return row;
-  if (status >= 400) return failedResponse(error, status, row?.beatsStatus && row);
+  // An app's own LimitExceededException has the name of AWS's only by chance.
+  const deciding = row?.beatsStatus && !isHttpException(error) ? row : undefined;
+  if (status >= 400) return failedResponse(error, status, deciding);
   // An error may carry a good response that something else then cut short.
   return row ?? { kind: 'permanent', status };
 }
@@ -85,15 +87,18 @@ function rpc(error: object): Meaning | undefined {
   return { kind, response, grpcStatus, unansweredRpc, cancelled };
 }
 
+/** Nest's, which is thrown by a handler that is already running. */
+const isHttpException = (error: object): boolean => typeof field(error, 'getStatus') === 'function';
+
 function failedResponse(error: object, status: number, row: Row | undefined): Meaning {
   let response = responseOf(error, status);
   if (response && row?.retryAfterMs) {
     response = { ...response, retryAfterMs: response.retryAfterMs ?? row.retryAfterMs };
   }
   const signals = response ?? { ...NO_SIGNALS, status };
-  // Nest's HttpException is thrown by a handler that is already running.
-  const answered = typeof field(error, 'getStatus') !== 'function';
-  const turnedAway = answered && wasTurnedAway(signals);
-  const kind = row?.kind ?? responseKind(signals);
+  const turnedAway = !isHttpException(error) && wasTurnedAway(signals);
+  const byStatus = responseKind(signals);
+  // A 409 that forbids a retry is a real conflict, whatever its SDK does with other ones.
+  const kind = signals.vetoed && byStatus === 'permanent' ? byStatus : (row?.kind ?? byStatus);
   return { kind, status, response, turnedAway, yieldsTo: row?.yieldsTo };
 }

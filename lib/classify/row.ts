@@ -1,4 +1,5 @@
 import type { Columns } from './columns.js';
+import { readFields } from './field.js';
 import type { Kind } from './classification.js';
 
 export type Column = keyof Columns;
@@ -26,6 +27,11 @@ export interface Row extends Selection {
   retryAfterMs?: number;
   /** The error is only a symptom, and this has the better word if it has any. */
   yieldsTo?: 'cause' | 'lastResponse';
+}
+
+/** For `only`: the error has one of these properties, which marks it as a library's. */
+export function has(...keys: string[]): (error: unknown) => boolean {
+  return (error) => readFields(error, (fields) => keys.some((key) => key in fields)) === true;
 }
 
 export function words(list: string): string[] {

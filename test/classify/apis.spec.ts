@@ -1,7 +1,10 @@
 import https from 'node:https';
 import Anthropic from '@anthropic-ai/sdk';
+import axios from 'axios';
 import { build } from 'esbuild';
+import got from 'got';
 import { isTransient } from 'nestjs-retryable';
+import OpenAI from 'openai';
 import { freePort } from '../support/free-port.js';
 import { closeAll, failureOf, listen, selfSigned } from './loopback.js';
 import { answering, firstWaitOf, outcomeOf, PERMANENT, RETRIED, serve } from './outcome.js';
@@ -53,12 +56,22 @@ describe('a rate limit that only the body shows', () => {
     for (const body of [
       google('userRateLimitExceeded'),
       google('rateLimitExceeded'),
+      google('sharingRateLimitExceeded'),
       { error: { code: 403, details: [{ reason: 'RATE_LIMIT_EXCEEDED' }] } },
     ]) {
       expect(await post(sdk, await answering(403, {}, body))).toMatchObject(RETRIED);
     }
     const forTheDay = await answering(403, {}, google('dailyLimitExceeded'));
     expect(await post(sdk, forTheDay)).toMatchObject(PERMANENT);
+  });
+
+  it("Google's 403 is retried for a download, whose body is left as bytes", async () => {
+    const url = await answering(403, {}, google('userRateLimitExceeded'));
+    const downloads = [
+      () => axios.get(url, { responseType: 'arraybuffer', proxy: false }),
+      () => got(url, { responseType: 'buffer', retry: { limit: 0 } }),
+    ];
+    for (const download of downloads) expect(await outcomeOf(download)).toMatchObject(RETRIED);
   });
 
   it("Stripe's 400 is retried", async () => {
@@ -76,6 +89,33 @@ it.each(['OpenAI', 'axios', 'got'] as const)('%s: insufficient_quota is permanen
   const limited = (code: string) => answering(429, {}, { error: { code, type: code } });
   expect(await post(sdk, await limited('insufficient_quota'))).toMatchObject(PERMANENT);
   expect(await post(sdk, await limited('rate_limit_exceeded'))).toMatchObject(RETRIED);
+});
+
+it.each([
+  ['Stripe', 'stripe-should-retry'],
+  ['OpenAI', 'x-should-retry'],
+  ['Anthropic', 'x-should-retry'],
+] as const)('%s: a 409 is retried as the SDK would, unless %s is false', async (sdk, header) => {
+  const conflict = (headers = {}) => answering(409, headers, { error: { message: 'In use' } });
+  expect(await post(sdk, await conflict())).toMatchObject(RETRIED);
+  expect(await post(sdk, await conflict({ [header]: 'false' }))).toMatchObject(PERMANENT);
+  expect(await post('axios', await conflict())).toMatchObject(PERMANENT);
+});
+
+it("takes no 503 for a cancellation because it passes on the words of OpenAI's", async () => {
+  const url = await answering(503, {}, { message: 'Request was aborted.' });
+  expect(await outcomeOf(() => sdks.Octokit(url))).toMatchObject(RETRIED);
+});
+
+it("takes a rate limit in the middle of OpenAI's stream as transient", async () => {
+  const event = { error: { type: 'tokens', code: 'rate_limit_exceeded' } };
+  const baseURL = await serve((_, response) => response.end(`data: ${JSON.stringify(event)}\n\n`));
+  const client = new OpenAI({ baseURL, apiKey: 'dummy', maxRetries: 0 });
+  const read = async () => {
+    const request = { model: 'dummy', messages: [], stream: true as const };
+    await (await client.chat.completions.create(request))[Symbol.asyncIterator]().next();
+  };
+  expect(await outcomeOf(read, { idempotent: true })).toMatchObject(RETRIED);
 });
 
 it("takes an overload in the middle of Anthropic's stream as transient", async () => {
@@ -108,8 +148,8 @@ it("knows OpenAI's errors after a minifier has renamed their classes", async () 
     globalName: 'sdk',
   });
   // oxlint-disable-next-line typescript/no-implied-eval -- runs the bundle that was just built
-  const OpenAI = new Function(`${outputFiles[0].text}; return sdk.default`)();
-  const client = new OpenAI({ baseURL: await serve(() => {}), apiKey: 'dummy', maxRetries: 0 });
+  const Minified = new Function(`${outputFiles[0].text}; return sdk.default`)();
+  const client = new Minified({ baseURL: await serve(() => {}), apiKey: 'dummy', maxRetries: 0 });
 
   const timedOut = await failureOf(client.models.list({ timeout: 20 }));
   expect(timedOut.constructor.name).not.toMatch(/Error/);

@@ -171,6 +171,7 @@ describe('mysql2', () => {
   it.each([
     ['ER_LOCK_DEADLOCK', 1213, '40001', 'conflict'],
     ['ER_LOCK_WAIT_TIMEOUT', 1205, 'HY000', 'conflict'],
+    ['ER_LOCK_TABLE_FULL', 1206, 'HY000', 'conflict'],
     ['ER_CON_COUNT_ERROR', 1040, '08004', 'transient'],
     ['ER_TOO_MANY_USER_CONNECTIONS', 1203, '42000', 'transient'],
     ['ER_QUERY_TIMEOUT', 3024, 'HY000', 'transient'],

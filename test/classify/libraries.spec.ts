@@ -1,4 +1,5 @@
 import { createRequire } from 'node:module';
+import { ForbiddenException } from '@nestjs/common';
 import { DelayedError, UnrecoverableError, WaitingChildrenError, Worker } from 'bullmq';
 import { z } from 'zod';
 import * as mini from 'zod/mini';
@@ -7,7 +8,9 @@ import { startPglite } from '../support/pglite-server.js';
 import { closeAll } from './loopback.js';
 import { answering, outcomeOf, PERMANENT } from './outcome.js';
 
-const mongoose = createRequire(import.meta.url)('mongoose');
+const require = createRequire(import.meta.url);
+const mongoose = require('mongoose');
+const Ajv = require('ajv');
 
 afterEach(closeAll);
 
@@ -20,6 +23,14 @@ it.each<[string, () => unknown]>([
   ['Zod Mini', () => mini.string().parse(1)],
   ["Mongoose's validation", () => new Order({ cents: 0 }).validate()],
   ["Mongoose's cast", () => Order.findById('no id')],
+  [
+    "Mongoose's orFail",
+    () => Promise.reject(new mongoose.Error.DocumentNotFoundError({}, 'Order')),
+  ],
+  [
+    "Ajv, which Fastify's schemas use",
+    () => new Ajv().compile({ $async: true, type: 'string' })(1),
+  ],
   ['UnrecoverableError', () => Promise.reject(new UnrecoverableError('No such order'))],
   ['a subclass of it', () => Promise.reject(new NoSuchOrder('7'))],
   ['DelayedError', () => Promise.reject(new DelayedError())],
@@ -38,9 +49,24 @@ it.each([
   expect(await outcomeOf(read)).toMatchObject({ attempts });
 });
 
-it("knows nothing of an app's own ValidationError", async () => {
-  const error = Object.assign(new Error('Not yet'), { name: 'ValidationError' });
+it.each([
+  { name: 'ValidationError' },
+  { name: 'CastError' },
+  { name: 'DocumentNotFoundError' },
+  { name: 'RequestAbortedError' },
+  { name: 'ConnectionError', message: 'The certificate service is down' },
+  { message: 'Request was aborted.' },
+  { message: 'validation failed' },
+  { code: 'ETIMEDOUT', command: 'git fetch' },
+])("retries an app's own error that looks like a library's: %j", async (fields) => {
+  const error = Object.assign(new Error('Not yet'), fields);
   expect((await outcomeOf(() => Promise.reject(error))).attempts).toBe(3);
+});
+
+it("goes by the status of an app's own exception that has the name of one of AWS's", async () => {
+  class LimitExceededException extends ForbiddenException {}
+  const outcome = await outcomeOf(() => Promise.reject(new LimitExceededException()));
+  expect(outcome).toMatchObject(PERMANENT);
 });
 
 describe('a @Deferred job', () => {

@@ -61,6 +61,11 @@ it('retries a server that is down, or that never greets', async () => {
   expect(await send(silent, { greetingTimeout: 20 })).toMatchObject(RETRIED);
 });
 
+it('retries a connection that is closed in the TLS handshake', async () => {
+  const port = await listen(net.createServer((socket) => socket.once('data', () => socket.end())));
+  expect(await send(port, { secure: true })).toMatchObject(RETRIED);
+});
+
 it('does not send a message again when the reply to it is lost', async () => {
   let received = 0;
   const port = await smtp({ onData: (message) => message.resume().on('end', () => received++) });

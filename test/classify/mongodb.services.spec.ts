@@ -175,6 +175,20 @@ it('retries a read that timed out on the server, but not an update of many', asy
   expect(await outcomeOf(() => accounts.updateMany({}, PAY))).toMatchObject(UNSAFE);
 });
 
+it('retries the other reads after a change of primary', async () => {
+  const client = await connect();
+  const reads: [string, () => Promise<unknown>][] = [
+    ['count', () => accountsOf(client).count()],
+    ['aggregate', () => accountsOf(client).watch().tryNext()],
+    ['listDatabases', () => client.db().admin().listDatabases()],
+    ['ping', () => client.db().admin().ping()],
+  ];
+  for (const [command, read] of reads) {
+    await failPoint('alwaysOn', { failCommands: [command], errorCode: 189 });
+    expect([command, await outcomeOf(read)]).toMatchObject([command, RETRIED]);
+  }
+});
+
 it('takes a duplicate key in a batch as permanent', async () => {
   const accounts = accountsOf(await connect());
   const { _id } = await accounts.findOne();

@@ -5,7 +5,7 @@ import postgres from 'postgres';
 import { startPostgres } from '../support/postgres-server.js';
 import type { TestServer } from '../support/server-process.js';
 import { closeAll, closeLater, listen } from './loopback.js';
-import { outcomeOf, PERMANENT, RETRIED } from './outcome.js';
+import { outcomeOf, PERMANENT, RETRIED, UNSAFE } from './outcome.js';
 import { viaPrisma } from './prisma.js';
 
 let server: TestServer;
@@ -45,6 +45,19 @@ it('Prisma: so it is, like bad SQL', async () => {
 it('still retries any other 08P01, which PgBouncer sends in an outage', async () => {
   const raise = "do $$ begin raise 'query_wait_timeout' using errcode = '08P01'; end $$";
   expect(await outcomeOf(() => pool.query(raise))).toMatchObject(RETRIED);
+});
+
+it.each([
+  ['08007', 'transaction_resolution_unknown', UNSAFE],
+  ['40003', 'statement_completion_unknown', UNSAFE],
+  ['25P03', 'idle_in_transaction_session_timeout', RETRIED],
+  ['25P04', 'transaction_timeout', RETRIED],
+])('takes %s (%s) as %j', async (code, _, expected) => {
+  const raise = `do $$ begin raise 'no' using errcode = '${code}'; end $$`;
+  expect(await outcomeOf(() => pool.query(raise))).toMatchObject(expected);
+  expect(await outcomeOf(() => viaPostgresJs().unsafe(raise))).toMatchObject(expected);
+  const prisma = await viaPrisma(server.url);
+  expect(await outcomeOf(() => prisma.$executeRawUnsafe(raise))).toMatchObject(expected);
 });
 
 it("does not repeat a transaction that Drizzle's tx.rollback() has ended", async () => {

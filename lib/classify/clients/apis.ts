@@ -1,13 +1,17 @@
 import { field, textField } from '../field.js';
-import type { Row } from '../row.js';
+import { has, type Row } from '../row.js';
 
 const THROTTLED = { kind: 'transient', beatsStatus: true } as const;
+const ABORTED = { kind: 'permanent', aborted: true } as const;
 const NO_CONNECTION = { kind: 'transient', yieldsTo: 'cause' } as const;
 
 const AWS_THROTTLES = `
   Throttling ThrottlingException ThrottledException RequestThrottled RequestThrottledException
   TooManyRequestsException ProvisionedThroughputExceededException RequestLimitExceeded SlowDown
   BandwidthLimitExceeded LimitExceededException EC2ThrottledException PriorRequestNotComplete`;
+
+const isCertificateFault = (error: unknown): boolean =>
+  has('meta')(error) && textField(error, 'message').includes('certificate');
 
 /** The SDKs of web APIs. Their other errors are judged by status and headers, like any response. */
 export const API_ERRORS: Row[] = [
@@ -23,7 +27,7 @@ export const API_ERRORS: Row[] = [
   },
 
   // Google, which sends these with status 403
-  { bodyCode: 'rateLimitExceeded userRateLimitExceeded RATE_LIMIT_EXCEEDED', ...THROTTLED },
+  { bodyCode: /^(?:\w*[rR]ateLimitExceeded|RATE_LIMIT_EXCEEDED)$/, ...THROTTLED },
 
   // Octokit. GitHub asks for a minute's wait where it names none.
   {
@@ -45,6 +49,9 @@ export const API_ERRORS: Row[] = [
   { type: 'StripeConnectionError', ...NO_CONNECTION },
   { type: 'StripeSignatureVerificationError', kind: 'permanent' },
 
+  // Stripe, OpenAI and Anthropic retry a 409: a key or a lock that another request holds.
+  { httpStatus: '409', only: has('rawType', 'requestID'), kind: 'transient', beatsStatus: true },
+
   // OpenAI and Anthropic
   {
     // A 429 that lasts until someone pays.
@@ -54,13 +61,8 @@ export const API_ERRORS: Row[] = [
     kind: 'permanent',
     beatsStatus: true,
   },
-  {
-    name: 'APIUserAbortError',
-    className: 'APIUserAbortError',
-    message: ['Request was aborted.'],
-    kind: 'permanent',
-    aborted: true,
-  },
+  { name: 'APIUserAbortError', className: 'APIUserAbortError', ...ABORTED },
+  { message: ['Request was aborted.'], only: has('requestID', 'request_id'), ...ABORTED },
   {
     name: 'APIConnectionError APIConnectionTimeoutError',
     className: 'APIConnectionError',
@@ -70,6 +72,7 @@ export const API_ERRORS: Row[] = [
   // In the middle of a stream these have no status.
   {
     type: 'overloaded_error rate_limit_error timeout_error api_error server_error',
+    code: 'rate_limit_exceeded',
     kind: 'transient',
   },
 
@@ -78,12 +81,8 @@ export const API_ERRORS: Row[] = [
 
   // Elasticsearch, which keeps only the message of the error beneath
   { message: /^The content length \(\d+\) is bigger than/, kind: 'permanent' },
-  { name: 'RequestAbortedError', kind: 'permanent', aborted: true },
+  { name: 'RequestAbortedError', only: has('meta'), ...ABORTED },
   { name: 'ProductNotSupportedError', kind: 'permanent' },
-  {
-    name: 'ConnectionError',
-    only: (error) => textField(error, 'message').includes('certificate'),
-    kind: 'permanent',
-  },
+  { name: 'ConnectionError', only: isCertificateFault, kind: 'permanent' },
   { name: 'ConnectionError NoLivingConnectionsError', ...NO_CONNECTION },
 ];

@@ -1,6 +1,6 @@
-import { field } from '../field.js';
-import type { Row } from '../row.js';
+import { has, type Row } from '../row.js';
 
+const INVALID = { kind: 'permanent', yieldsTo: 'lastResponse' } as const;
 const BULLMQ_ORDERS = 'UnrecoverableError DelayedError WaitingChildrenError';
 
 /** Libraries that throw to say that the work must stop for good. */
@@ -15,12 +15,8 @@ export const LIBRARY_ERRORS: Row[] = [
   // Nest microservices
   { message: /^There is no matching message handler/, kind: 'permanent' },
 
-  // Zod and Valibot, then Joi and Yup. What they rejected may be the body of a 503.
-  { name: 'ZodError $ZodError ValiError', kind: 'permanent', yieldsTo: 'lastResponse' },
-  {
-    name: 'ValidationError',
-    only: (error) => field(error, 'isJoi') === true || field(error, 'inner') !== undefined,
-    kind: 'permanent',
-    yieldsTo: 'lastResponse',
-  },
+  // Zod and Valibot, Joi and Yup, and Ajv. What they rejected may be the body of a 503.
+  { name: 'ZodError $ZodError ValiError', ...INVALID },
+  { name: 'ValidationError', only: has('isJoi', 'inner'), ...INVALID },
+  { message: ['validation failed'], only: has('ajv'), ...INVALID },
 ];

@@ -1,13 +1,15 @@
 import { field, textField } from '../field.js';
 import type { Row } from '../row.js';
 
-/** nodemailer names the SMTP command on each error. Other clients use the same codes. */
-const isSmtp = (error: unknown): boolean => textField(error, 'command') !== '';
+/** nodemailer names the SMTP command on each error. A child process's error has a command too. */
+const isSmtp = (error: unknown): boolean => /^[A-Z]{3}/.test(textField(error, 'command'));
 
 const wasConnecting = (error: unknown): boolean =>
   isSmtp(error) &&
   (field(error, 'syscall') === 'connect' ||
-    /^(?:Connection timeout|Greeting never received)/.test(textField(error, 'message')));
+    /^(?:Connection timeout|Greeting never|Client network socket)/.test(
+      textField(error, 'message'),
+    ));
 
 /** nodemailer. The first digit of a reply says whether to try again (RFC 5321, section 4.2.1). */
 export const MAIL_ERRORS: Row[] = [

@@ -1,6 +1,6 @@
 import { mongoLabels } from '../columns.js';
-import { field, textField } from '../field.js';
-import { anyOf, type Row } from '../row.js';
+import { textField } from '../field.js';
+import { anyOf, has, type Row } from '../row.js';
 
 /** The errors after which the driver itself tries again, and timeouts. */
 const INTERRUPTED = {
@@ -14,8 +14,8 @@ const INTERRUPTED = {
 
 /** The driver's frames for a read, and for its first connection. A bulk write has a cursor too. */
 const READING = anyOf(
-  /\b(?:Find|Aggregation|ListCollections|ListIndexes)Cursor\.(?:_initialize|getMore) \(/,
-  /\bCollection\.(?:distinct|estimatedDocumentCount) \(/,
+  /\b(?:Find|Aggregation|ChangeStream|List\w+)Cursor\.(?:_initialize|getMore) \(/,
+  /\b(?:Collection\.(?:distinct|estimatedDocumentCount|count)|Admin\.(?:ping|listDatabases)) \(/,
   /\bTopology\._connect \(/,
 );
 
@@ -52,6 +52,7 @@ export const MONGODB_ERRORS: Row[] = [
     kind: 'transient',
     wrote: false,
   },
-  { name: 'CastError StrictModeError DocumentNotFoundError', kind: 'permanent' },
-  { name: 'ValidationError', only: (error) => !!field(error, '_message'), kind: 'permanent' },
+  { name: 'CastError StrictModeError', only: has('path'), kind: 'permanent' },
+  { name: 'DocumentNotFoundError', only: has('numAffected'), kind: 'permanent' },
+  { name: 'ValidationError', only: has('_message'), kind: 'permanent' },
 ];

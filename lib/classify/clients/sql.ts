@@ -6,7 +6,7 @@ const says =
   (error: unknown): boolean =>
     pattern.test(textField(error, 'message', 8192));
 
-const POSTGRES_TRANSIENT = '53300 55P03 57014 57P01 57P02 57P03 57P05 25006';
+const POSTGRES_TRANSIENT = '53300 55P03 57014 57P01 57P02 57P03 57P05 25006 25P03 25P04';
 
 /** SQL databases, by their drivers and by the ORMs that do not pass a driver's error on as it is. */
 export const SQL_ERRORS: Row[] = [
@@ -36,8 +36,8 @@ export const SQL_ERRORS: Row[] = [
   { code: 'ER_LOCK_WAIT_TIMEOUT ER_XA_RBTIMEOUT', mysqlErrno: '1205 1613', kind: 'conflict' },
   // A row or a table has changed since the transaction's snapshot.
   { code: 'ER_CHECKREAD ER_TABLE_DEF_CHANGED', mysqlErrno: '1020 1412', kind: 'conflict' },
-  // Group replication has rolled it back.
-  { code: 'ER_TRANSACTION_ROLLBACK_DURING_COMMIT', mysqlErrno: '3101', kind: 'conflict' },
+  // Group replication has rolled it back, or InnoDB has for want of memory for its locks.
+  { code: 'ER_TRANSACTION_ROLLBACK_DURING_COMMIT', mysqlErrno: '3101 1206', kind: 'conflict' },
   // 1290 is for any option that forbids a statement. Only `--read-only` ends with a failover.
   { mysqlErrno: '1290', only: says(/--(?:secure-file-priv|skip-)/), kind: 'permanent' },
   {
@@ -90,7 +90,9 @@ export const SQL_ERRORS: Row[] = [
     kind: 'permanent',
   },
 
-  // The classes of SQLSTATE, which all of these share
+  // SQLSTATE, which all of these share
+  // The server, or a proxy or cluster in its place, cannot say whether the work was committed.
+  { sqlState: '08007 40003', kind: 'transient', wrote: 'database' },
   { sqlState: /^(?:08|53)\w{3}$/, kind: 'transient' },
   { sqlState: /^(?:0A|21|22|23|28|3D|3F|42|44|54)\w{3}$/, kind: 'permanent' },
 
