@@ -1,6 +1,7 @@
 import { IncomingMessage } from 'node:http';
 import { Socket } from 'node:net';
 import { Readable } from 'node:stream';
+import { textField } from '../classify/field.js';
 
 type Shape = Record<string | symbol, unknown>;
 
@@ -10,6 +11,13 @@ const MOST_FIELDS = 64;
 /** Whether a repeat with these arguments would see less data, or answer twice. */
 export function hasSpentStream(args: unknown[]): boolean {
   return argumentsWhere(args, (value) => isStream(value) && isSpent(value)).length > 0;
+}
+
+/** fetch's `Request` and the AWS SDK refuse such a stream themselves. */
+export function tellsOfSpentBody(error: unknown): boolean {
+  return /body object should not be disturbed|hash for flowing readable/.test(
+    textField(error, 'message'),
+  );
 }
 
 export function hasStream(args: unknown[]): boolean {

@@ -18,6 +18,8 @@ export interface Operation {
   unsafeWrites: number;
   /** A request's: its writes that may have had an effect, harmless to repeat or not. */
   effects?: number;
+  /** A request's: one of those turned out to have had none. */
+  retractEffect?(): void;
   /** A call's: whether a later attempt has begun. */
   hasMovedPast?(attempt: number): boolean;
   /** A call's: what its attempts' requests have left for a retry to deal with. */

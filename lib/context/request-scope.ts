@@ -74,6 +74,12 @@ export class RequestScope extends WorkScope implements Incoming {
     return this.aborted !== undefined || (!this.ended && now() >= this.deadline);
   }
 
+  retractEffect(): void {
+    const limit = this.callerLimit;
+    // The deadline may have rung in vain while the write was under way.
+    if (--this.effects === 0 && limit && !this.ended) this.runtime.alarms.set(limit, limit.dueAt);
+  }
+
   /** The last byte of the request has arrived. */
   received(): void {
     if (!this.ended) this.allow(this.afterReceiptMs);

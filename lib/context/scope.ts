@@ -149,6 +149,11 @@ export abstract class Scope {
     return this.controller.signal;
   }
 
+  /** For a scope that has ended while its work goes on, as a generator's does. */
+  abortSignal(reason: unknown): void {
+    this.controller?.abort(reason);
+  }
+
   moveUnder(parent: Scope | undefined): void {
     this.parent = parent;
     this.knownBounds = undefined;
@@ -248,13 +253,10 @@ export function currentScope(): Scope | undefined {
   return activeScope(storage.getStore());
 }
 
-/** The leftovers of every call that could repeat what is done in `scope`. */
-export function leftoversAround(scope: Scope): Leftovers[] {
-  const all: Leftovers[] = [];
-  for (let each: Scope | undefined = scope; each; each = each.parent) {
-    const leftovers = each.operation.finished ? undefined : each.operation.leftovers;
-    if (leftovers) all.push(leftovers);
-    if (each.detached) break;
+/** Those of the nearest call that could repeat what is done in `scope`. */
+export function leftoversOf(scope: Scope | undefined): Leftovers | undefined {
+  while (scope && !(scope.operation.hasMovedPast && !scope.operation.finished)) {
+    scope = scope.detached ? undefined : scope.parent;
   }
-  return all;
+  return scope?.operation.leftovers;
 }

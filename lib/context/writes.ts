@@ -1,7 +1,7 @@
 import type { ResponseSignals } from '../classify/response-signals.js';
 import type { Classification } from '../classify/classification.js';
 import type { Operation } from './operation.js';
-import type { Scope } from './scope.js';
+import { activeScope, type Scope } from './scope.js';
 import { shared } from '../settings/shared.js';
 
 /**
@@ -31,7 +31,7 @@ export class Write {
 
   /** There is proof that the write had no effect. */
   retract(): void {
-    if (this.request) this.request.effects!--;
+    this.request?.retractEffect!();
     this.request = undefined;
     this.allowRepeat();
   }
@@ -74,6 +74,11 @@ export function beginWrite(scope: Scope | undefined, key?: string, toDatabase?: 
     if (operation.effects !== undefined) return new Write(operations, operation);
   }
   return new Write(operations, undefined);
+}
+
+/** For a PUT or a DELETE. A repeat is harmless, but its request must not be cut off halfway. */
+export function beginEffect(scope: Scope): Write {
+  return new Write([], activeScope(scope)?.bounds.request as Operation | undefined);
 }
 
 /** Enters the write that an error tells of, unless a call or an RPC beneath has done so. */

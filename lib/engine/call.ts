@@ -1,6 +1,13 @@
 import { Leftovers } from '../context/leftovers.js';
 import type { Operation } from '../context/operation.js';
-import { activeScope, storage, type Abort, type Dependent, type Scope } from '../context/scope.js';
+import {
+  activeScope,
+  leftoversOf,
+  storage,
+  type Abort,
+  type Dependent,
+  type Scope,
+} from '../context/scope.js';
 import { DeadlineExceededError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency, RetryBudget } from '../protection/dependency.js';
@@ -148,6 +155,7 @@ export class Call implements Operation, Dependent {
   finish(): void {
     this.finished = true;
     this.leave();
+    if (this.left && !this.plan.policy.detached) this.left.handTo(leftoversOf(this.parent));
     // Timers and sockets made inside keep their scope alive, and through it this call.
     this.self = this.parent = this.failure = this.activity = this.left = undefined;
     this.args = NO_ARGUMENTS;
@@ -160,6 +168,8 @@ export class Call implements Operation, Dependent {
     if (fallback || !(hasRetried || this.activity?.flagged || this.failure?.flagged)) return;
     for (let scope = this.above; scope?.aborted && !scope.flagged; scope = scope.above) {
       scope.raiseFlag();
+      // A call that its fallback saves raises no flag.
+      if ((scope.operation as Partial<Call>).plan?.policy.fallback) break;
     }
   }
 }

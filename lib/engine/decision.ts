@@ -38,7 +38,7 @@ export function decide(call: Call, failure: Failure): StopReason | number {
 }
 
 /** What forbids a retry of this failure, however short the wait. */
-export function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
+function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
   const { policy } = call.plan;
   const { classification, forced } = failure;
   if (isCancellation(call, failure)) return 'cancelled';
@@ -101,10 +101,13 @@ function abortedArgument({ args }: Call): 'deadline' | 'cancelled' | undefined {
 }
 
 /** The caller's own: by a signal among the arguments, or by an abort that `retryOn` does not match. */
-function isCancellation(call: Call, { forced, rule, classification }: Failure): boolean {
+function isCancellation(call: Call, { forced, rule, classification, value }: Failure): boolean {
   if (forced === 'cancelled') return true;
   // A durable call has no caller.
   if (call.durable) return false;
+  // One from a closure shows only in a retry: the first attempt may have made it for itself.
+  const signal = call.left?.abortedSignal;
+  if (signal && value === signal.reason && abortBy(signal).cause === 'cancelled') return true;
   return (classification.cancelled && !rule) || abortedArgument(call) === 'cancelled';
 }
 

@@ -23,6 +23,8 @@ export class Failure {
   forced: StopReason | undefined = undefined;
   /** The caller's cancellation or short deadline caused it, so it says nothing of the dependency. */
   causedByCaller = false;
+  /** Set by a stream, which has to know at once whether its first value will be retried. */
+  decision?: StopReason | number;
   /** The attempt's number, or 0 if the method did not run. */
   readonly attempt: number;
   /** Copied, so that a call which waits for long does not keep its whole attempt. */
@@ -48,6 +50,12 @@ export class Failure {
     return this.value instanceof RefusalError && this.forced === this.value.reason;
   }
 
+  force(reason: StopReason): this {
+    this.forced = reason;
+    if (this.decision !== undefined) this.decision = reason;
+    return this;
+  }
+
   get flagged(): boolean {
     return this.classification.flagged || this.feedback?.flagged === true;
   }
@@ -55,9 +63,7 @@ export class Failure {
 
 export function forcedFailure(reason: StopReason, error: unknown, attempt?: Attempt): Failure {
   const rule = reason === 'notRetryable' ? undefined : BY_POLICY;
-  const failure = new Failure(error, false, classify(error), rule, attempt);
-  failure.forced = reason;
-  return failure;
+  return new Failure(error, false, classify(error), rule, attempt).force(reason);
 }
 
 export function noteFlagOn(error: unknown): void {

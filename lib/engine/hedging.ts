@@ -3,7 +3,7 @@ import { hasStream } from '../arguments/streams.js';
 import type { Abort } from '../context/scope.js';
 import { CallCancelledError } from '../errors/errors.js';
 import { NOT_SET, type Alarm } from '../time/alarms.js';
-import { chooseDependency, startAttempt } from './admission.js';
+import { chooseDependency, startAttempt } from './start-attempt.js';
 import { announceHedge } from './announcements.js';
 import type { Attempt } from './attempt.js';
 import type { Call } from './call.js';

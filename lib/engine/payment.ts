@@ -1,7 +1,7 @@
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { RetryBudget } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
-import { chooseDependency } from './admission.js';
+import { chooseDependency } from './start-attempt.js';
 import { sleep } from './back-off.js';
 import type { Call } from './call.js';
 import { longestWaitForBudget, obstacleToAttempt } from './decision.js';

@@ -1,5 +1,6 @@
-import { types } from 'node:util';
-import { field, isObject } from '../classify/field.js';
+import { hasStream } from '../arguments/streams.js';
+import { errorsWithin } from '../classify/causes.js';
+import { field } from '../classify/field.js';
 
 /** By its tag, which also holds for undici's own class and does not load fetch. */
 export function isResponse(value: unknown): value is Response {
@@ -19,9 +20,12 @@ export function discard(result: unknown): void {
   }
 }
 
-/** Whether a caller who catches `error` can reach no response through it, as through a client's error. */
-export function holdsNothing(error: unknown): boolean {
-  if (!isObject(error)) return true;
-  const isPlain = types.isNativeError(error) && error.constructor.name === 'Error';
-  return isPlain && !Object.getOwnPropertyNames(error).some((key) => isObject(field(error, key)));
+/** Whether a caller who gets `outcome` may read a response through it, as through a client's error. */
+export function holdsResponse(outcome: unknown): boolean {
+  const parts = (error: unknown): unknown[] => [
+    error,
+    field(error, 'response'),
+    field(error, '$response'),
+  ];
+  return hasStream(errorsWithin(outcome).flatMap(parts));
 }

@@ -1,5 +1,5 @@
 import type { Admission } from '../protection/dependency.js';
-import { admit, awaitTurn, chooseDependency, startAttempt } from './admission.js';
+import { admit, awaitTurn, chooseDependency, startAttempt } from './start-attempt.js';
 import { backOff } from './back-off.js';
 import type { Call } from './call.js';
 import { decide } from './decision.js';
@@ -20,7 +20,7 @@ export function run(call: Call, elapsedMs: number = 0): Promise<unknown> {
 async function retry(call: Call, failure: Failure): Promise<unknown> {
   for (;;) {
     call.failure = failure;
-    const decision = decide(call, failure);
+    const decision = failure.decision ?? decide(call, failure);
     if (typeof decision === 'string') return stop(call, decision);
 
     const obstacle = (await backOff(call, decision)) ?? (await pay(call));

@@ -1,3 +1,4 @@
+import { tellsOfSpentBody } from '../arguments/streams.js';
 import { storage } from '../context/scope.js';
 import { enterWriteShownBy } from '../context/writes.js';
 import { AttemptTimeoutError, CallCancelledError } from '../errors/errors.js';
@@ -93,9 +94,10 @@ function threw(call: Call, attempt: Attempt, error: unknown): Failure {
   const { aborted } = attempt;
   if (!aborted) attempt.end();
   if (attempt.fallbackFor) return forcedFailure(attempt.fallbackFor, error, attempt);
-  if (aborted && call.left?.spentBody && call.failure && !call.aborted) {
+  if (call.failure && tellsOfSpentBody(error)) call.leftovers.spentBody = true;
+  if (call.left?.spentBody && call.failure && !call.aborted) {
     attempt.report('ignored');
-    return Object.assign(call.failure, { forced: 'unsafeWrite' });
+    return call.failure.force('unsafeWrite');
   }
   const timedOut = aborted?.cause === 'deadline' && aborted.reason instanceof AttemptTimeoutError;
   const failure =

@@ -1,12 +1,12 @@
 import type { StopReason } from '../metrics/stop-reason.js';
-import { failureFor } from './admission.js';
+import { failureFor } from './start-attempt.js';
 import { announceStop } from './announcements.js';
 import { Attempt } from './attempt.js';
 import type { Call, Method } from './call.js';
 import { raisesFlag, runsFallback } from './decision.js';
 import { Failure, noteFlagOn } from './failure.js';
 import { refund } from './payment.js';
-import { discard, holdsNothing } from './responses.js';
+import { discard, holdsResponse } from './responses.js';
 import { finish, keepFailure, runAttempt } from './run-attempt.js';
 
 /** Ends a call that makes no further attempt: with its fallback's answer, or else its failure. */
@@ -22,8 +22,6 @@ export function stop(call: Call, why: StopReason): unknown {
 }
 
 async function runFallback(call: Call, failure: Failure, reason: StopReason): Promise<unknown> {
-  // A call that is refused at once gets here before its caller has subscribed to the result.
-  await Promise.resolve();
   if (call.aborted?.cause === 'cancelled') return fail(call, failure, reason, failure.value);
   const { fallback } = call.plan.policy;
   const method: Method = function (...args) {
@@ -32,6 +30,8 @@ async function runFallback(call: Call, failure: Failure, reason: StopReason): Pr
     return (answer as Method).call(this, failure.value, ...args);
   };
   const attempt = (call.activity = new Attempt(call, Math.max(1, call.attempts), reason));
+  // Before it runs, since the fallback may need the connection.
+  if (!holdsResponse(failure.value)) call.left?.releaseResponses();
   const outcome = await runAttempt(call, attempt, keepFailure, method);
   if (!(outcome instanceof Failure)) return outcome;
   attempt.passUp();
@@ -47,7 +47,7 @@ function fail(call: Call, failure: Failure, reason: StopReason, value: unknown):
     above?.raiseFlag(failure.refused ? failure.classification.retryAfterMs : undefined);
     noteFlagOn(value);
   }
-  if (!failure.returned && holdsNothing(value)) call.left?.releaseResponses();
+  if (!failure.returned && !holdsResponse(value)) call.left?.releaseResponses();
   call.plan.counters.countStop('failures', reason);
   finish(call);
   if (failure.returned) return value;

@@ -1,11 +1,14 @@
+import { Readable } from 'node:stream';
 import { storage } from '../context/scope.js';
 import type { Attempt } from '../engine/attempt.js';
-import type { Call } from '../engine/call.js';
+import type { Call, Follow } from '../engine/call.js';
 import { accept, NO_VALUE } from '../engine/run-attempt.js';
 import { CallCancelledError } from '../errors/errors.js';
-import { followPromise } from './promise.js';
+import { followPromise, type Start } from './promise.js';
 
 type Step = IteratorResult<unknown, unknown>;
+
+const DONE: Step = Object.freeze({ done: true, value: undefined });
 
 export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
   return (
@@ -13,103 +16,117 @@ export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown>
   );
 }
 
+/** What one attempt's method returned. All its steps are that attempt's work, whoever asks for them. */
+class Source {
+  private readonly iterator: AsyncIterator<unknown>;
+  first: Step | undefined = undefined;
+
+  constructor(
+    readonly attempt: Attempt,
+    private readonly iterable: AsyncIterable<unknown>,
+  ) {
+    this.iterator = storage.run(attempt, () => iterable[Symbol.asyncIterator]());
+  }
+
+  /** Undefined if the iterator lacks the method. */
+  async step(method: 'next' | 'return' | 'throw', value?: unknown): Promise<Step | undefined> {
+    return storage.run(this.attempt, () => this.iterator[method]?.(value));
+  }
+
+  /** Nobody is left to hear of an error in the clean-up. */
+  async discard(): Promise<void> {
+    // Its iterator would wait for data first.
+    if (this.iterable instanceof Readable) this.iterable.destroy();
+    await this.step('return').catch(() => {});
+  }
+}
+
 /**
  * The call begins at the first `next()` and succeeds with the first value. From then on the method's
  * own iterator answers. This is no generator, whose `return()` would wait for a pending `next()`.
  */
 export class RetriedIterator implements AsyncIterableIterator<unknown> {
-  /** The iterator of the latest attempt that came to a first step, and that step. */
-  private latest: { iterator: AsyncIterator<unknown>; first: Step } | undefined = undefined;
+  /** That of the latest attempt which came to a first step. */
+  private source: Source | undefined = undefined;
   /** Settles when the call has ended, however it did. */
   private ended: Promise<unknown> | undefined = undefined;
   private cancellation: CallCancelledError | undefined = undefined;
+  private pending = 0;
+  private call!: Call;
 
-  constructor(
-    private readonly call: Call,
-    private readonly run: (call: Call) => Promise<unknown>,
-  ) {}
+  constructor(private readonly start: Start) {}
 
   [Symbol.asyncIterator](): this {
     return this;
   }
 
-  async next(...args: [] | [unknown]): Promise<Step> {
-    if (!this.ended) {
-      const first = this.firstStep();
-      this.ended = first.catch(() => {});
-      return first;
+  async next(value?: unknown): Promise<Step> {
+    this.pending++;
+    try {
+      return (await (this.ended ? this.laterStep(value) : this.firstStep())) ?? DONE;
+    } catch (error) {
+      if (this.cancellation && error === this.cancellation) return DONE;
+      throw error;
+    } finally {
+      this.pending--;
     }
-    await this.ended;
-    return this.latest?.iterator.next(...args) ?? { done: true, value: undefined };
   }
 
   async return(value?: unknown): Promise<Step> {
     await this.cancel();
-    return this.latest?.iterator.return?.(value) ?? { done: true, value };
+    return (await this.source?.step('return', value)) ?? { done: true, value };
   }
 
   async throw(error: unknown): Promise<Step> {
     await this.cancel();
-    if (this.latest?.iterator.throw) return this.latest.iterator.throw(error);
-    await this.return();
-    throw error;
+    return (
+      (await this.source?.step('throw', error)) ?? this.return().then(() => Promise.reject(error))
+    );
   }
 
+  /** Ends a `next()` that is pending, which the method's own `return()` would wait for. */
   private cancel(): Promise<unknown> {
-    if (!this.call.finished) {
-      this.call.abort({
-        cause: 'cancelled',
-        reason: (this.cancellation ??= new CallCancelledError()),
-      });
+    if (this.pending > 0 && this.call) {
+      const reason = (this.cancellation ??= new CallCancelledError());
+      this.call.abort({ cause: 'cancelled', reason });
+      this.source?.attempt.abortSignal(reason);
     }
     return (this.ended ??= Promise.resolve());
   }
 
   private async firstStep(): Promise<Step> {
-    this.call.abortable = true;
-    this.call.follow = (...args) => this.follow(...args);
-    try {
-      const value = await this.run(this.call);
-      return this.latest?.first ?? { done: false, value };
-    } catch (error) {
-      this.closeLatest();
-      if (this.cancellation && error === this.cancellation) return { done: true, value: undefined };
-      throw error;
-    }
+    const [call, run] = this.start();
+    this.call = Object.assign(call, { abortable: true, follow: this.follow });
+    const outcome = run(call);
+    this.ended = outcome.catch(() => this.replaceSource(undefined));
+    const value = await outcome;
+    return this.source?.first ?? { done: false, value };
   }
 
-  private follow(
-    attempt: Attempt,
-    result: unknown,
-    resolve: (value: unknown) => void,
-    reject: (error: unknown) => void,
-  ): () => void {
-    this.closeLatest();
+  private async laterStep(value: unknown): Promise<Step | undefined> {
+    await this.ended;
+    return this.source?.step('next', value);
+  }
+
+  private readonly follow: Follow = (attempt, result, resolve, reject) => {
+    this.replaceSource(undefined);
     if (!isAsyncIterable(result)) return followPromise(attempt, result, resolve, reject);
-    const iterator = storage.run(attempt, () => result[Symbol.asyncIterator]());
-    const step = storage.run(attempt, async () => iterator.next());
-    const judge = (first: Step): void => {
+    const source = new Source(attempt, result);
+    const judged = source.step('next').then((first) => {
       if (attempt.aborted) return;
-      this.closeLatest();
       // If `retryOnResult` refuses it on the last attempt, it is the call's answer all the same.
-      this.latest = { iterator, first };
-      const failure = accept(this.call, attempt, first.done ? NO_VALUE : first.value);
+      source.first = first;
+      this.replaceSource(source);
+      const failure = accept(this.call, attempt, first!.done ? NO_VALUE : first!.value);
       if (failure) reject(failure);
       else resolve(undefined);
-    };
-    step.then(judge).catch(reject);
-    return () => void Promise.allSettled([step, close(iterator)]).then(() => attempt.end());
-  }
+    });
+    judged.catch(reject);
+    return () => void Promise.allSettled([judged, source.discard()]).then(() => attempt.end());
+  };
 
-  private closeLatest(): void {
-    if (this.latest) void close(this.latest.iterator);
-    this.latest = undefined;
+  private replaceSource(source: Source | undefined): void {
+    void this.source?.discard();
+    this.source = source;
   }
-}
-
-/** Nobody is left to hear of an error in the clean-up of a discarded iterator. */
-async function close(iterator: AsyncIterator<unknown>): Promise<void> {
-  try {
-    await iterator.return?.();
-  } catch {}
 }

@@ -1,9 +1,8 @@
-import { AsyncResource } from 'node:async_hooks';
 import { isObservable, Subscriber, type Observer } from 'rxjs';
 import { storage } from '../context/scope.js';
 import type { Attempt } from '../engine/attempt.js';
 import type { Call } from '../engine/call.js';
-import { reasonToStop } from '../engine/decision.js';
+import { decide } from '../engine/decision.js';
 import { accept, NO_VALUE } from '../engine/run-attempt.js';
 import { CallCancelledError } from '../errors/errors.js';
 import { followPromise } from './promise.js';
@@ -17,7 +16,7 @@ export function deliverTo(
   call: Call,
   run: (call: Call) => Promise<unknown>,
 ): void {
-  const observer = call.plan.policy.detached ? inCurrentContext(subscriber) : subscriber;
+  const observer = inCurrentScope(subscriber);
   let latest: FirstValue | undefined;
   call.abortable = true;
   call.follow = (attempt, result, resolve, reject) => {
@@ -26,7 +25,11 @@ export function deliverTo(
     subscriber.add(source);
     if (!attempt.aborted) storage.run(attempt, () => result.subscribe(source));
     return () => {
-      source.unsubscribe();
+      try {
+        source.unsubscribe();
+      } catch {
+        // A teardown that throws must not keep the abort from other work.
+      }
       attempt.endUntracked();
     };
   };
@@ -91,7 +94,8 @@ class FirstValue extends Subscriber<unknown> {
       return true;
     }
     this.reject(failure);
-    if (failure.returned && reasonToStop(this.call, failure)) this.rest = [];
+    if (failure.returned) failure.decision = decide(this.call, failure);
+    if (typeof failure.decision === 'string') this.rest = [];
     else this.unsubscribe();
     return false;
   }
@@ -102,12 +106,15 @@ class FirstValue extends Subscriber<unknown> {
   }
 }
 
-/** What a detached source emits would otherwise detach the subscriber's own work too. */
-function inCurrentContext(observer: Observer<unknown>): Observer<unknown> {
-  const context = new AsyncResource('RetryableSubscriber');
+/**
+ * A source emits in its attempt's context. A POST that the subscriber pipes after it would then pass
+ * for the work of an `idempotent` or `detached` method, and not count against its own call.
+ */
+function inCurrentScope(observer: Observer<unknown>): Observer<unknown> {
+  const scope = storage.getStore();
   return {
-    next: (value) => context.runInAsyncScope(() => observer.next(value)),
-    error: (error) => context.runInAsyncScope(() => observer.error(error)),
-    complete: () => context.runInAsyncScope(() => observer.complete()),
+    next: (value) => storage.run(scope, () => observer.next(value)),
+    error: (error) => storage.run(scope, () => observer.error(error)),
+    complete: () => storage.run(scope, () => observer.complete()),
   };
 }

@@ -1,8 +1,11 @@
 import { fromEvent, isObservable, lastValueFrom, takeUntil } from 'rxjs';
 import { storage } from '../context/scope.js';
 import type { Attempt } from '../engine/attempt.js';
-import type { Follow } from '../engine/call.js';
+import type { Call, Follow } from '../engine/call.js';
 import { discard } from '../engine/responses.js';
+
+/** Gives an adapter the call, and the way to run it once the adapter has set `follow`. */
+export type Start = () => [call: Call, run: (call: Call) => Promise<unknown>];
 
 /** Awaits a promise, a plain value, or the last value of an Observable. */
 export const followPromise: Follow = (attempt, result, resolve, reject) => {

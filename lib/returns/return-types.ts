@@ -1,10 +1,7 @@
 import { isObservable, Observable, throwError } from 'rxjs';
-import type { Call } from '../engine/call.js';
 import { isAsyncIterable, RetriedIterator } from './async-iterable.js';
 import { deliverTo } from './observable.js';
-
-/** A call that is yet to be run, and the way to run it. */
-export type Start = () => [call: Call, run: (call: Call) => Promise<unknown>];
+import { followPromise, type Start } from './promise.js';
 
 /** What a `@Retryable` method can return. A new type is one adapter over the loop, and a row here. */
 export interface ResultType {
@@ -25,6 +22,7 @@ export const PROMISE: ResultType = {
   functionTag: 'AsyncFunction',
   wrap(start) {
     const [call, run] = start();
+    call.follow = followPromise;
     return run(call);
   },
   failing: (error) => Promise.reject(error),
@@ -41,7 +39,7 @@ export const OBSERVABLE: ResultType = {
 const ASYNC_ITERABLE: ResultType = {
   matches: isAsyncIterable,
   functionTag: 'AsyncGeneratorFunction',
-  wrap: (start) => new RetriedIterator(...start()),
+  wrap: (start) => new RetriedIterator(start),
   async *failing(error) {
     yield Promise.reject(error);
   },

@@ -1,34 +1,35 @@
+import { Readable } from 'node:stream';
 import { storage } from '../context/scope.js';
-import { undoAttempt } from '../engine/admission.js';
 import type { Attempt } from '../engine/attempt.js';
-import type { Call } from '../engine/call.js';
+import type { Call, Follow } from '../engine/call.js';
 import { run } from '../engine/retry.js';
-import { followPromise } from './promise.js';
-import { OBSERVABLE, PROMISE, RETURN_TYPES, type ResultType, type Start } from './return-types.js';
+import { undoAttempt } from '../engine/start-attempt.js';
+import { followPromise, type Start } from './promise.js';
+import { OBSERVABLE, PROMISE, RETURN_TYPES, type ResultType } from './return-types.js';
 
 /**
  * Calls a method whose declaration does not say what it returns. Only running it tells, and running
- * it an extra time could repeat a write. So it runs at once as the first attempt, and if it gives a
- * stream, that attempt is put aside for the stream's first reader.
- *
- * `seen` has what the method's calls have returned so far.
+ * it an extra time could repeat a write. So it runs at once as the first attempt, and a stream that
+ * it gives is kept for its first reader. `seen` has what the method's calls have returned so far.
  */
 export function callUndeclared(newCall: () => Call, seen: Set<ResultType>): object {
   const call = newCall();
   const likelyPromise = seen.size === 1 && seen.has(PROMISE);
-  let types: ResultType[] | undefined;
+  let returnedPromise: boolean | undefined;
+  let unread: UnreadStream | undefined;
   call.abortable = !likelyPromise;
-  call.follow = (attempt, result, resolve, reject) => {
-    if (attempt.fallbackFor) return followPromise(attempt, result, resolve, reject);
-    types = RETURN_TYPES.filter((type) => type.matches(result));
-    for (const type of types.length > 0 ? types : [PROMISE]) seen.add(type);
-    if (types.every((type) => type === PROMISE))
-      return followPromise(attempt, result, resolve, reject);
-    putAside(call, attempt, result);
-    return () => {};
+  call.follow = (...args) => {
+    const [attempt, result] = args;
+    const types = RETURN_TYPES.filter((type) => type.matches(result));
+    const isStream = types.some((type) => type !== PROMISE);
+    if (!attempt.fallbackFor) {
+      for (const type of isStream ? types : [PROMISE]) seen.add(type);
+      returnedPromise = !isStream;
+    }
+    return isStream ? (unread = new UnreadStream(call, args)).stop : followPromise(...args);
   };
   const outcome = run(call);
-  if (types ? !call.prepared : likelyPromise) {
+  if (returnedPromise ?? likelyPromise) {
     call.follow = followPromise;
     return outcome;
   }
@@ -37,10 +38,10 @@ export function callUndeclared(newCall: () => Call, seen: Set<ResultType>): obje
   outcome.catch(() => {});
   let read = false;
   const start: Start = () => {
-    if (read) return [newCall(), run];
+    // A call that was refused long ago says nothing of now.
+    if (read || (call.finished && call.attempts === 0)) return [newCall(), run];
     read = true;
-    call.follow = followPromise;
-    return [call, () => (call.prepared ? resume(call, call.prepared) : outcome)];
+    return [call, () => unread?.read() ?? outcome];
   };
   // A call that was refused or threw at once has shown nothing. A method that has also returned
   // promises may be awaited, and must run then too.
@@ -48,21 +49,52 @@ export function callUndeclared(newCall: () => Call, seen: Set<ResultType>): obje
   return possible.length === 1 ? possible[0].wrap(start) : anyOf(possible, start);
 }
 
-function putAside(call: Call, attempt: Attempt, result: unknown): void {
-  undoAttempt(call, attempt);
-  attempt.abortable = true;
-  const { method } = call;
-  call.method = () => {
-    call.method = method;
-    return result;
-  };
-}
+/**
+ * Its work may have begun, as in `from(fetch(url))`, so the attempt keeps its permits for a reader
+ * who comes in this turn of the event loop. After that it is undone, and the reader runs it anew.
+ */
+class UnreadStream {
+  private stopReading: (() => void) | undefined = undefined;
+  private readonly turnEnd = setImmediate(() => this.putAside());
+  private readonly attempt: Attempt;
 
-function resume(call: Call, attempt: Attempt): Promise<unknown> {
-  attempt.moveUnder(storage.getStore());
-  const outcome = run(call);
-  // A gate may refuse it this time.
-  return call.prepared ? outcome.finally(() => call.prepared?.end()) : outcome;
+  constructor(
+    private readonly call: Call,
+    private readonly args: Parameters<Follow>,
+  ) {
+    [this.attempt] = args;
+    this.attempt.abortable = true;
+    // Its error would end the process now, and is thrown to its reader anyway.
+    if (args[1] instanceof Readable) args[1].on('error', () => {});
+  }
+
+  readonly stop = (): void => (this.stopReading ?? (() => this.attempt.endUntracked()))();
+
+  /** Gives the call's new outcome, if it had to be run anew. */
+  read(): Promise<unknown> | undefined {
+    const { call, attempt } = this;
+    clearImmediate(this.turnEnd);
+    // The reader's own deadline and flag must apply, if they are not the caller's.
+    if (storage.getStore() !== attempt.parent) this.putAside();
+    if (call.prepared) {
+      attempt.moveUnder(storage.getStore());
+      // A gate may refuse it this time.
+      return run(call).finally(() => call.prepared?.end());
+    }
+    if (!attempt.aborted) this.stopReading = call.follow(...this.args);
+    return undefined;
+  }
+
+  private putAside(): void {
+    const { call, attempt } = this;
+    if (call.prepared || attempt.aborted || attempt.fallbackFor) return;
+    undoAttempt(call, attempt);
+    const { method } = call;
+    call.method = () => {
+      call.method = method;
+      return this.args[1];
+    };
+  }
 }
 
 /** One object that can be read as any of `types`. */

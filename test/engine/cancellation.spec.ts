@@ -96,3 +96,13 @@ it("still retries an abort of the method's own that retryOn names", async () => 
   const { chat } = await start({ retryOn: 'AbortError', backoff: 0 });
   expect(await chat.ask(failing(AbortSignal.abort().reason))).toBe('ok');
 });
+
+it("takes a closure's signal with a reason of its own for a cancellation, once a retry finds it aborted", async () => {
+  const { chat, counts } = await start({ backoff: 0 });
+  const user = new AbortController();
+  const { url, received } = await callee(() => user.abort('The user left'));
+  expect(await failureOf(chat.ask(() => fetch(url, { signal: user.signal })))).toBe(
+    'The user left',
+  );
+  expect([received.length, counts().stopped.cancelled, counts().fallbacks]).toEqual([1, 1, 0]);
+});

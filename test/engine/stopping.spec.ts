@@ -4,6 +4,7 @@ import { CircuitOpenError, Retryable, RetryContext, type RetryableOptions } from
 import { failureOf } from '../classify/loopback.js';
 import { boot } from '../support/apps.js';
 import { broken } from '../support/entry-points.js';
+import { never, settle, useFakeTime } from '../support/fake-time.js';
 
 Logger.overrideLogger(false);
 
@@ -62,4 +63,17 @@ it.each([
   const work = () => token.catch((error) => Promise.reject(wrap(error)));
   await failureOf(retry.execute(work, { backoff: 0 }));
   expect(metrics.get('execute')).toMatchObject({ attempts: 1, stopped: { retryNotAllowed: 1 } });
+});
+
+describe('on fake time', () => {
+  useFakeTime();
+
+  it("an optional call's retries raise no flag when the attempt around it times out", async () => {
+    const { retry, metrics } = await boot({}, { defaults: { backoff: 1 } });
+    const inner = () =>
+      retry.execute(({ attempt }) => (attempt === 1 ? Promise.reject('down') : never()));
+    const optional = () => retry.execute(inner, { fallback: () => [] });
+    await settle(retry.execute(optional, { name: 'outer', attemptTimeout: 40 }));
+    expect(metrics.get('outer').attempts).toBe(3);
+  });
 });

@@ -1,9 +1,11 @@
 import { jest } from '@jest/globals';
 import { Injectable, Logger } from '@nestjs/common';
 import { Retryable, RetryContext, type RetryableOptions } from 'nestjs-retryable';
+import { PassThrough } from 'node:stream';
 import OpenAI from 'openai';
 import { callee, inTurn, status, type Answer } from '../instrument/http-client/callee.js';
 import { boot } from '../support/apps.js';
+import { failing } from '../support/entry-points.js';
 import { advance, never, settle, sleep, useFakeTime, watch } from '../support/fake-time.js';
 
 Logger.overrideLogger(false);
@@ -30,9 +32,9 @@ describe.each(['generated', 'returned'] as const)('an async iterable that is %s'
         return source();
       }
     }
-    const { app, metrics } = await boot({ providers: [Feed] });
+    const { app, metrics, retry } = await boot({ providers: [Feed] });
     const read = (source: Source) => app.get(Feed)[method](source) as AsyncGenerator;
-    return { read, counts: () => metrics.get(`Feed.${method}`) };
+    return { read, retry, counts: () => metrics.get(`Feed.${method}`) };
   }
 
   describe('on fake time', () => {
@@ -107,6 +109,20 @@ describe.each(['generated', 'returned'] as const)('an async iterable that is %s'
       expect(counts()).toMatchObject({ inFlight: 0, stopped: { cancelled: 1 } });
     });
 
+    it('is cancelled by return() while it waits for a later value', async () => {
+      const { read } = await start();
+      const values = read(async function* () {
+        const { signal } = RetryContext.current()!;
+        yield 1;
+        await new Promise((resolve) => signal.addEventListener('abort', resolve));
+      });
+      await values.next();
+      const pending = watch(values.next());
+      await advance(5);
+      await values.return(undefined);
+      expect(pending.value.done).toBe(true);
+    });
+
     it('does no work if it is closed unread', async () => {
       const { read, counts } = await start();
       const work = jest.fn();
@@ -114,6 +130,7 @@ describe.each(['generated', 'returned'] as const)('an async iterable that is %s'
         yield work();
       });
       await values.return(undefined);
+      await advance(1);
       expect([await all(values), work.mock.calls, counts().calls]).toEqual([[], [], 0]);
     });
 
@@ -166,6 +183,17 @@ describe.each(['generated', 'returned'] as const)('an async iterable that is %s'
     });
   });
 
+  it('keeps its later requests under its own idempotent: true', async () => {
+    const { read, retry } = await start({ idempotent: true });
+    const { url } = await callee();
+    const search = async function* () {
+      for (const page of [1, 2])
+        yield (await fetch(`${url}?page=${page}`, { method: 'POST' })).status;
+    };
+    const report = failing('down');
+    expect(await retry.execute(() => all(read(search)).then(report), { backoff: 0 })).toBe('ok');
+  });
+
   const json =
     (type: string, body: string): Answer =>
     (response) =>
@@ -190,4 +218,18 @@ describe.each(['generated', 'returned'] as const)('an async iterable that is %s'
     expect(await all(read(() => openai.models.list()))).toEqual([{ id: 'a' }, { id: 'b' }]);
     expect(received).toHaveLength(2);
   });
+});
+
+it('a silent Node stream is destroyed when its attempt times out, which frees its slot', async () => {
+  const made: PassThrough[] = [];
+  @Injectable()
+  class Rows {
+    @Retryable({ attemptTimeout: 500, backoff: 0, bulkhead: { maxConcurrent: 1, maxQueue: 1 } })
+    read(): AsyncIterable<unknown> {
+      const stream = new PassThrough({ objectMode: true });
+      return made.push(stream) > 1 ? stream.end('row') : stream;
+    }
+  }
+  const { app } = await boot({ providers: [Rows] });
+  expect([await all(app.get(Rows).read()), made[0].destroyed]).toEqual([['row'], true]);
 });

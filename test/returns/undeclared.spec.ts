@@ -1,9 +1,9 @@
 import { jest } from '@jest/globals';
 import { Retryable, type RetryableOptions } from 'nestjs-retryable';
-import { lastValueFrom, Observable, of, toArray } from 'rxjs';
+import { forkJoin, from, lastValueFrom, Observable, of, toArray } from 'rxjs';
 import { boot } from '../support/apps.js';
 import { failing } from '../support/entry-points.js';
-import { advance, settle, useFakeTime } from '../support/fake-time.js';
+import { advance, settle, sleep, useFakeTime } from '../support/fake-time.js';
 
 useFakeTime();
 
@@ -81,4 +81,71 @@ describe.each(['run', 'observe'] as const)('an Observable from %s', (method) => 
     const values = plain[method](() => of('pending', 'done')).pipe(toArray());
     expect(await settle(lastValueFrom(values))).toEqual({ value: ['pending', 'done'], at: 20 });
   });
+});
+
+describe('work that an Observable has already begun', () => {
+  it('stays within a rate limit', async () => {
+    const { plain } = await start({ rateLimit: { limit: 2, per: '1m' } });
+    const send = jest.fn(async () => 'sent');
+    const charges = [1, 2, 3, 4].map(() => plain.run(() => from(send())));
+    const outcomes = await Promise.allSettled(charges.map((charge) => lastValueFrom(charge)));
+    expect(outcomes.filter(({ status }) => status === 'fulfilled')).toHaveLength(2);
+    expect(send).toHaveBeenCalledTimes(2);
+  });
+
+  it('stays within a bulkhead', async () => {
+    const { plain } = await start({ bulkhead: { maxConcurrent: 1, maxQueue: 9 } });
+    const all = forkJoin([1, 2, 3].map(() => plain.run(() => from(sleep(10)))));
+    expect((await settle(lastValueFrom(all))).at).toBe(30);
+  });
+});
+
+it.each(['Observable', 'async iterable'])(
+  'a late reader of an %s gets no old refusal',
+  async (name) => {
+    const { plain, retry } = await start();
+    const { make, read } = types[name];
+    await read(plain.run(() => make('first')));
+    retry.forceOpen('Plain.run');
+    const later = plain.run(() => make('fresh'));
+    await advance(5);
+    retry.release('Plain.run');
+    expect(await read(later)).toBe('fresh');
+  },
+);
+
+it.each(['Observable', 'async iterable'])(
+  'a late reader of an %s gets the retry of a method that threw at once',
+  async (name) => {
+    const { plain } = await start();
+    const { make, read } = types[name];
+    const work = failing('down');
+    const later = plain.run(() => make(work()));
+    await advance(100);
+    expect([await read(later), work.times]).toEqual(['ok', [0, 10]]);
+  },
+);
+
+it('an Observable takes on the deadline of the call in which it is read', async () => {
+  const { plain, retry, metrics } = await start();
+  const stream = plain.run(() => new Observable());
+  await settle(retry.execute(() => stream, { totalTimeout: 50 }));
+  expect(metrics.get('Plain.run')).toMatchObject({ calls: 1, stopped: { deadline: 1 } });
+});
+
+it('a stream whose first value is refused is passed on whole when no time is left for a retry', async () => {
+  const { plain } = await start({ retryOnResult: (value) => value === 1, totalTimeout: 5 });
+  expect(await lastValueFrom(plain.observe(() => of(1, 2, 3)).pipe(toArray()))).toEqual([1, 2, 3]);
+});
+
+it('a teardown that throws does not keep an abort from other calls', async () => {
+  const { plain, retry, metrics } = await start();
+  const teardown = () => JSON.parse('{');
+  const both = () =>
+    Promise.allSettled([
+      lastValueFrom(plain.observe(() => new Observable(() => teardown))),
+      plain.run(() => sleep(500)),
+    ]);
+  expect((await settle(retry.execute(both, { totalTimeout: 50 }))).at).toBe(50);
+  expect(metrics.get('Plain.run').stopped.deadline).toBe(1);
 });

@@ -1,7 +1,7 @@
 import { isWrite } from '../../classify/exchange.js';
 import { field } from '../../classify/field.js';
 import { refusalIn } from '../../context/refusal.js';
-import { activeScope, type Scope } from '../../context/scope.js';
+import { activeScope, leftoversOf, type Scope } from '../../context/scope.js';
 import { headersFor, currentSender } from '../../wire/sender.js';
 import { isReadOnce, noteRead } from '../http-client/spent-bodies.js';
 import type { Instrument } from '../instrument.js';
@@ -42,7 +42,7 @@ function watchFetch(original: Fetch, isActive: () => boolean, watchDispatchers: 
   const apply = (_: Fetch, self: unknown, given: Arguments): Promise<Response> => {
     const scope = isActive() ? currentSender() : undefined;
     if (!scope) return Reflect.apply(original, self, given);
-    ignoreErrors(() => noteBody(scope, given));
+    ignoreErrors(() => noteBodyAndSignal(scope, given));
     const method = ignoreErrors(() => memberOf(given, 'method')?.toString()) ?? 'GET';
     const refusal = refusalIn(scope, isWrite(method));
     if (refusal) return Promise.reject(refusal.reason);
@@ -57,10 +57,13 @@ function watchFetch(original: Fetch, isActive: () => boolean, watchDispatchers: 
   return new Proxy(original, { apply });
 }
 
-/** The dispatcher is given only a wrapper, which is new for each request. */
-function noteBody(scope: Scope, args: Arguments): void {
+/** The dispatcher is given no signal, and only a new wrapper of the body. */
+function noteBodyAndSignal(scope: Scope, args: Arguments): void {
   const body = memberOf(args, 'body');
   if (isReadOnce(body)) noteRead(scope, body);
+  const signal = memberOf(args, 'signal');
+  const leftovers = signal?.aborted ? leftoversOf(scope) : undefined;
+  if (leftovers) leftovers.abortedSignal = signal!;
 }
 
 function prepare(given: Arguments, mockedIn: Scope | undefined): Arguments {

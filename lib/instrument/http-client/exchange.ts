@@ -4,10 +4,10 @@ import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
 import { LastResponse, nextEvent } from '../../context/last-response.js';
 import { duplicateOf } from '../../context/late-writes.js';
-import type { Leftovers, OpenResponse } from '../../context/leftovers.js';
-import { activeScope, Dependent, leftoversAround } from '../../context/scope.js';
+import type { OpenResponse } from '../../context/leftovers.js';
+import { activeScope, Dependent, leftoversOf } from '../../context/scope.js';
 import type { Abort, Scope } from '../../context/scope.js';
-import { beginWrite, type Write } from '../../context/writes.js';
+import { beginEffect, beginWrite, type Write } from '../../context/writes.js';
 import { headersFor } from '../../wire/sender.js';
 import { ignoreErrors } from '../patch.js';
 import type { HeaderReader } from './headers.js';
@@ -26,7 +26,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
   private compressed = false;
   private keyed = false;
   private readonly sentAt = nextEvent();
-  private listedIn: Leftovers[] = [];
+  listedIn: OpenResponse['listedIn'] = undefined;
   /** Read before the request is entered as a write, which ends a caller's deadline for later ones. */
   private readonly deadline: number;
 
@@ -47,6 +47,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
 
   /** Enters the request as a write if it is one, in place of any earlier entry. */
   logWrite(method: string, header: HeaderReader): void {
+    if (/^(?:PUT|DELETE)$/i.test(method)) this.write ??= beginEffect(this.scope);
     if (!isWrite(method)) return;
     this.write?.retract();
     const key = header('idempotency-key');
@@ -78,8 +79,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     this.compressed = status >= 400 && headerValues(headers, 'content-encoding').length > 0;
     if (this.compressed) response.renew(true);
     activeScope(this.scope)?.observe(response);
-    this.listedIn = leftoversAround(this.scope);
-    for (const { responses } of this.listedIn) responses.add(this);
+    leftoversOf(this.scope)?.list(this);
   }
 
   fail(error: unknown): void {
@@ -96,7 +96,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
   close(): void {
     this.host?.detach(this);
     this.response?.renew(this.compressed);
-    for (const { responses } of this.listedIn) responses.delete(this);
+    this.listedIn?.delete(this);
   }
 
   abort({ reason }: Abort): void {

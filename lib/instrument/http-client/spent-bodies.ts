@@ -1,52 +1,51 @@
-import { isObject } from '../../classify/field.js';
-import { leftoversAround, type Scope } from '../../context/scope.js';
+import { field, isObject } from '../../classify/field.js';
+import type { Leftovers } from '../../context/leftovers.js';
+import { leftoversOf, type Scope } from '../../context/scope.js';
 
 // A stream that the method opens is new on each attempt. One from a closure or a field is not, and
 // the retry would upload what is left of it, often nothing, as a success. Only the retry shows which
 // it is: so it is stopped as it reaches for a stream that an earlier attempt has read, before it has
 // sent a byte, and the call ends with the earlier failure.
 
-const MOST_UPLOADS = 100;
-
 const readers = new WeakMap<object, Scope>();
 
-export function noteUpload(scope: Scope, method: string, path: string): void {
-  for (const { uploads } of leftoversAround(scope)) {
-    if (uploads.size < MOST_UPLOADS) uploads.add(uploadOf(method, path));
-  }
+/** `streamedTo` is the request's method and URL, if its body has no stated length. */
+export function noteUpload(scope: Scope, streamedTo?: string): void {
+  const leftovers = leftoversOf(scope);
+  if (leftovers) leftovers.hasUploaded = true;
+  if (streamedTo) leftovers?.noteStreamedTo(streamedTo);
 }
 
-/** For a stream, a generator or a `Request` that is about to be read. */
-export function noteRead(scope: Scope, body: object): void {
-  const earlier = readers.get(body);
-  readers.set(body, scope);
+/** For a stream, a generator or an open file that is about to be read. */
+export function noteRead(scope: Scope, source: object): void {
+  const earlier = readers.get(source);
+  readers.set(source, scope);
   if (!earlier || earlier === scope) return;
-  refuseRetry(scope, (retry) => isInEarlierAttempt(earlier, retry));
+  // With no upload, a live stream may be one that each attempt rightly takes up, such as a log.
+  const isOver = Boolean(field(source, 'readableEnded') || field(source, 'destroyed'));
+  refuseRetry(scope, (left, retry) => (isOver || left.hasUploaded) && isBefore(earlier, retry));
 }
 
 export function isReadOnce(body: unknown): body is object {
   return isObject(body) && (Symbol.asyncIterator in body || 'pipe' in body);
 }
 
-/** A new stream around a spent source, such as a generator, shows itself only by having no data. */
-export function noteEmptyUpload(scope: Scope, method: string, path: string): void {
-  refuseRetry(scope, ({ operation }) => operation.leftovers!.uploads.has(uploadOf(method, path)));
+/** A new stream around a spent source may show itself only by having no data. */
+export function noteEmptyUpload(scope: Scope, target: string): void {
+  refuseRetry(scope, ({ streamedTo }) => streamedTo.has(target));
 }
 
-/** Refuses the enclosing retry, of a call that has uploaded before, for which `isSpent` holds. */
-function refuseRetry(scope: Scope, isSpent: (retry: Scope) => boolean): void {
+function refuseRetry(scope: Scope, isSpent: (left: Leftovers, retry: Scope) => boolean): void {
   for (let each: Scope | undefined = scope; each; each = each.parent) {
-    const leftovers = each.number > 1 && !each.ended ? each.operation.leftovers : undefined;
-    if (leftovers?.uploads.size && isSpent(each)) return leftovers.refuseSpentBody(each);
+    const left = each.number > 1 && !each.ended ? each.operation.leftovers : undefined;
+    if (!left || !isSpent(left, each)) continue;
+    left.spentBody = true;
+    const reason = new Error('This request was not sent: an earlier attempt has read its body');
+    return each.abort({ cause: 'cancelled', reason });
   }
 }
 
-function isInEarlierAttempt(scope: Scope | undefined, retry: Scope): boolean {
+function isBefore(scope: Scope | undefined, retry: Scope): boolean {
   while (scope && scope.operation !== retry.operation) scope = scope.parent;
   return scope !== undefined && scope.number < retry.number;
-}
-
-/** Without the query, since a signed URL is new on each attempt. */
-function uploadOf(method: string, path: string): string {
-  return `${method} ${path.split('?', 1)[0]}`;
 }

@@ -9,7 +9,7 @@ import type { Scope } from '../../context/scope.js';
 import { currentSender } from '../../wire/sender.js';
 import { Exchange } from '../http-client/exchange.js';
 import { headerReader, isProxied, OWN_HEADERS, withOwnHeaders } from '../http-client/headers.js';
-import { noteEmptyUpload, noteUpload } from '../http-client/spent-bodies.js';
+import { noteEmptyUpload, noteRead, noteUpload } from '../http-client/spent-bodies.js';
 import { isTelemetry } from '../http-client/telemetry.js';
 import type { Instrument } from '../instrument.js';
 import { ignoreErrors, spyOnEvents } from '../patch.js';
@@ -118,8 +118,10 @@ class NodeExchange extends Exchange {
     const { method, path } = this.request;
     if (method === 'GET' || method === 'HEAD') return;
     // Node has set the length by now if `end()` came before any `write()`.
-    const isEmpty = field(this.request, '_contentLength') === 0;
-    (isEmpty ? noteEmptyUpload : noteUpload)(this.scope, method, path);
+    const length = field(this.request, '_contentLength');
+    if (length === 0) return noteEmptyUpload(this.scope, `${method} ${path}`);
+    const streamed = length === null && !this.request.hasHeader('content-length');
+    noteUpload(this.scope, streamed ? `${method} ${path}` : undefined);
   }
 
   /** Without an error, which a stream that nobody reads has no listener for. */
@@ -128,8 +130,10 @@ class NodeExchange extends Exchange {
     // got reads it this way, and would raise an error of its own.
     if (response.listenerCount('readable') > 0) return;
     if (response.readableDidRead && !this.response!.failed) return;
-    if (response.complete) response.resume();
-    else response.destroy();
+    // A body that has arrived whole stays readable, as the method may have kept it for its retry.
+    if (response.complete) return void response.socket?.destroy();
+    noteRead(this.scope, response);
+    response.destroy();
   }
 
   private target(): string {

@@ -1,3 +1,4 @@
+import { ReadStream } from 'node:fs';
 import { Socket } from 'node:net';
 import { Readable, Stream } from 'node:stream';
 import { field } from '../../classify/field.js';
@@ -21,17 +22,28 @@ export const nodeStreams: Instrument = {
       noteReading(stream);
       return resume.apply(stream, args);
     });
+    patches.wrap<AnyMethod<unknown>>(Readable, 'from', (from, self, args) => {
+      if (typeof field(args[0], 'next') === 'function') noteReading(args[0] as object);
+      return from.apply(self, args);
+    });
   },
 };
 
-function noteReading(stream: Readable): void {
+function noteReading(stream: object): void {
   const scope = storage.getStore();
   if (!scope?.operation.hasMovedPast) return;
-  ignoreErrors(() => isConnection(stream) || noteRead(scope, stream));
+  ignoreErrors(() => isConnection(stream) || noteRead(scope, sourceOf(stream)));
+}
+
+/** Streams of one open file share its position, unless they are given a `start`. */
+function sourceOf(stream: object): object {
+  if (!(stream instanceof ReadStream) || field(stream, 'start') !== undefined) return stream;
+  const key = Object.getOwnPropertySymbols(stream).find((key) => key.description === 'kHandle');
+  return (key && (Reflect.get(stream, key) as object | undefined)) ?? stream;
 }
 
 /** A driver listens anew to its socket, or to the messages parsed from it, for each command. */
-function isConnection(stream: Readable): boolean {
+function isConnection(stream: object): boolean {
   if (stream instanceof Socket) return true;
   const state = field(stream, '_readableState');
   const piped = field(field(state, 'pipes'), 'length') || field(state, 'pipesCount');

@@ -119,21 +119,20 @@ abstract class UndiciExchange extends Exchange {
     const { scope } = this;
     if (body == null) return body;
     if (isReadOnce(body)) noteRead(scope, body);
-    const mayBeEmpty =
-      isInRetry(scope) &&
-      Symbol.asyncIterator in Object(body) &&
-      headerReader(headers)('content-length') === undefined;
-    if (!mayBeEmpty) {
-      noteUpload(scope, method, path);
+    const streamed =
+      Symbol.asyncIterator in Object(body) && !headerReader(headers)('content-length');
+    const target = streamed ? `${method} ${path}` : undefined;
+    if (!target || !isInRetry(scope)) {
+      noteUpload(scope, target);
       return body;
     }
     return (async function* (): AsyncIterable<unknown> {
       let chunks = 0;
       for await (const chunk of body as AsyncIterable<unknown>) {
-        if (chunks++ === 0) noteUpload(scope, method, path);
+        if (chunks++ === 0) noteUpload(scope, target);
         yield chunk;
       }
-      if (chunks === 0) noteEmptyUpload(scope, method, path);
+      if (chunks === 0) noteEmptyUpload(scope, target);
     })();
   }
 

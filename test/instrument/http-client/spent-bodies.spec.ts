@@ -1,13 +1,17 @@
 import { createReadStream } from 'node:fs';
+import { open as openFile } from 'node:fs/promises';
 import { request } from 'node:http';
 import { Readable } from 'node:stream';
+import { buffer } from 'node:stream/consumers';
 import { fileURLToPath } from 'node:url';
 import { createGzip } from 'node:zlib';
+import { PutObjectCommand, S3Client } from '@aws-sdk/client-s3';
 import { Injectable, Logger } from '@nestjs/common';
 import archiver from 'archiver';
 import axios from 'axios';
 import FormData from 'form-data';
 import got from 'got';
+import ky from 'ky';
 import { Retryable } from 'nestjs-retryable';
 import * as undici from 'undici';
 import { failureOf } from '../../classify/loopback.js';
@@ -48,6 +52,7 @@ const senders: Record<string, (url: string, body: any) => Promise<unknown>> = {
   },
   'node:http': (url, body) => answerTo(body.pipe(request(url, PUT))),
   axios: (url, body) => axios.put(url, body, { proxy: false }),
+  ky: (url, body) => ky.put(url, { body, retry: 0 }).text(),
   got: (url, body) => got.put(url, { body, retry: { limit: 0 } }),
 };
 
@@ -62,13 +67,20 @@ const bodies: Record<string, [() => any, (source: any) => unknown]> = {
   'a generator': [lines, same],
   'a web stream': [() => Readable.toWeb(file()), same],
   'a file in a new gzip stream': [file, (source) => source.pipe(createGzip())],
+  'a generator behind gzip': [lines, (source) => Readable.from(source).pipe(createGzip())],
   'a file in a new form': [file, form],
   'a generator in a new stream': [lines, (source) => Readable.from(source)],
 };
 
-const everyClient = ['a file', 'a file in a new gzip stream', 'a generator in a new stream'];
+const everyClient = [
+  'a generator behind gzip',
+  'a file',
+  'a file in a new gzip stream',
+  'a generator in a new stream',
+];
 const cases = Object.entries({
   fetch: [...everyClient, 'a generator', 'a web stream'],
+  ky: ['a web stream'],
   "undici's fetch": ['a generator', 'a generator in a new stream'],
   "undici's request": [...everyClient, 'a generator'],
   'node:http': [...everyClient, 'an archive', 'a form'],
@@ -163,4 +175,82 @@ describe.each([
     await files.put(url, open(), true);
     expect(received[0].body.length).toBeGreaterThan(100);
   });
+});
+
+it('sends no empty body after a stream was read by an attempt that uploaded nothing', async () => {
+  const { call } = await start();
+  const [signer, store] = [await callee(inTurn(status(503), ok)), await callee()];
+  const source = file();
+  const work = async () => {
+    const body = await buffer(source);
+    await read(await fetch(signer.url));
+    return fetch(store.url, { ...PUT, body });
+  };
+  expect([(await failureOf(call(work))).message, store.received]).toEqual([
+    'The callee failed',
+    [],
+  ]);
+});
+
+it('sends no second stream of an open file, which would begin where the first ended', async () => {
+  const { call } = await start();
+  const { url, received } = await callee(inTurn(status(503), ok));
+  const handle = await openFile(FILE);
+  const work = () =>
+    axios.put(`${url}?at=${received.length}`, handle.createReadStream({ autoClose: false }), {
+      proxy: false,
+    });
+  const error = await failureOf(call(work));
+  await handle.close();
+  expect([error.status, received.length]).toEqual([503, 1]);
+});
+
+it("ends with the 503 when the AWS SDK is given a closure's stream", async () => {
+  const { call } = await start();
+  const { url, received } = await callee((response) =>
+    response.writeHead(503).end('<Error><Code>SlowDown</Code></Error>'),
+  );
+  const credentials = { accessKeyId: 'a', secretAccessKey: 'b' };
+  const logger = { debug() {}, info() {}, warn() {}, error() {} };
+  const s3 = new S3Client({
+    endpoint: url,
+    forcePathStyle: true,
+    region: 'x',
+    credentials,
+    maxAttempts: 1,
+    logger,
+  });
+  const Body = Readable.from([Buffer.alloc(20_000)], { objectMode: false });
+  const error = await failureOf(
+    call(() =>
+      s3.send(new PutObjectCommand({ Bucket: 'b', Key: 'k', Body, ContentLength: 20_000 })),
+    ),
+  );
+  s3.destroy();
+  expect([error.name, received.length]).toEqual(['SlowDown', 1]);
+});
+
+it('retries an upload of Buffers that begins with an empty request to the same URL', async () => {
+  const { call } = await start();
+  const { url, received } = await callee(inTurn(ok, status(503), ok));
+  await call(() =>
+    senders.axios(url, undefined).then(() => senders.axios(url, Buffer.from('part'))),
+  );
+  expect(received.map(({ body }) => body)).toEqual(['', 'part', '', 'part']);
+});
+
+it('uploads a download that the method has kept for its retry', async () => {
+  const { call } = await start();
+  const [origin, signer, store] = [
+    await callee(),
+    await callee(inTurn(status(503), ok)),
+    await callee(),
+  ];
+  let source;
+  await call(async () => {
+    source ??= await axios.get(origin.url, { responseType: 'stream', proxy: false });
+    await read(await fetch(signer.url));
+    await senders.axios(store.url, source.data);
+  });
+  expect(store.received[0].body).toBe('{}');
 });

@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import http from 'node:http';
 import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Logger } from '@nestjs/common';
+import { BadGatewayException, Logger } from '@nestjs/common';
 import axios from 'axios';
 import * as undici from 'undici';
 import { failureOf } from '../../classify/loopback.js';
@@ -56,15 +56,19 @@ describe.each(Object.entries(clients))('a response that %s has left unread', (_,
   });
 });
 
-it('leaves no socket open when a call has failed with an error of its own', async () => {
+it.each([
+  ['fails with an error of its own', new Error('Failed'), {}],
+  ['fails with an exception', new BadGatewayException(), {}],
+  ['is saved by its fallback', new Error('Failed'), { fallback: () => 'saved' }],
+])('leaves no socket open when a call %s', async (_, error, options) => {
   const { call } = await start();
   const { url, received } = await callee(page(503));
   const kept: Response[] = [];
   const work = async () => {
     kept.push(await fetch(url));
-    throw new Error('Failed');
+    throw error;
   };
-  await failureOf(call(work));
+  await Promise.allSettled([call(work, options)]);
   await Promise.all(received.map(({ closed }) => closed));
   expect(received).toHaveLength(3);
 });

@@ -98,6 +98,23 @@ describe("a caller's deadline", () => {
     expect((await ask(asked)).status).toBe(504);
   });
 
+  it('ends the calls beside a write that is turned away after it has passed', async () => {
+    const [cards, stock] = [await callee(after(300, status(429))), await callee(hang)];
+    const { ask } = await service((retry) =>
+      Promise.all([retry.execute(() => fetch(stock.url)), fetch(cards.url, POST)]),
+    );
+    expect((await ask(asked)).status).toBe(504);
+  });
+
+  it.each(['PUT', 'DELETE'])('loses no work after a slow %s', async (method) => {
+    const cards = await callee(after(300));
+    const { ask } = await service(async (retry) => {
+      await retry.execute(() => fetch(cards.url, { method }));
+      return retry.execute(async () => 'stored');
+    });
+    expect(await ask(asked)).toEqual({ status: 200, result: 'stored' });
+  });
+
   it('only stops retries after a write', async () => {
     const [cards, stock] = [await callee(after(300)), await callee(status(503))];
     const { ask } = await service(async (retry) => {

@@ -69,7 +69,7 @@ export function failureFor(call: Call, reason: StopReason): Failure {
   if (reason === 'cancelled' && aborted?.cause === 'cancelled') {
     return forcedFailure(reason, aborted.reason);
   }
-  if (call.failure) return Object.assign(call.failure, { forced: reason });
+  if (call.failure) return call.failure.force(reason);
   const error = reason === 'deadline' ? new DeadlineExceededError() : new CallCancelledError();
   const failure = forcedFailure(reason, error);
   failure.causedByCaller = isCausedByCaller(call, failure);
@@ -86,7 +86,7 @@ export function startAttempt(call: Call, admission: Admission | undefined): Atte
   call.activity = attempt;
   attempt.dependency = call.dependency;
   attempt.admission = admission;
-  if (admission !== undefined || call.abortable || call.attempts > 1) {
+  if (admission !== undefined || call.abortable) {
     attempt.startClock(call.ownDeadline);
   }
   if (policy.idempotent === false) beginWrite(attempt);
@@ -108,6 +108,6 @@ function prepareRetry(call: Call, failure: Failure): void {
   // A hedge starts beside an attempt whose responses are still wanted.
   if (failure.attempt === call.attempts) call.left?.releaseResponses();
   // If the retry's body turns out to be spent, it is aborted and this failure is the call's answer.
-  if (call.left?.uploads.size) call.abortable = true;
-  else if (failure.returned) discard(failure.value);
+  call.abortable = true;
+  if (failure.returned && !call.left?.hasUploaded) discard(failure.value);
 }
