@@ -1,10 +1,10 @@
 import { storage } from '../context/scope.js';
+import type { FaultLog } from '../nest/log/fault-log.js';
 import { now } from '../time/clock.js';
 import type { SendQueue } from '../time/send-queue.js';
-import type { FaultLog } from './fault-log.js';
 import type { Fingerprint } from './fingerprint.js';
+import type { IdempotencySettings } from './idempotency.options.js';
 import { encodeClaim, encodeResult, type StoredResult } from './record.js';
-import type { IdempotencyStore } from './stores/idempotency-store.js';
 
 const RENEWALS_PER_LEASE = 3;
 const MOST_MS_BETWEEN_SAVES = 1000;
@@ -18,8 +18,7 @@ export function latestAnswerMs(leaseMs: number): number {
 
 /** What the claims of one app share. */
 export interface ClaimHost {
-  readonly store: IdempotencyStore;
-  readonly leaseMs: number;
+  readonly settings: IdempotencySettings;
   readonly commands: SendQueue;
   readonly log: FaultLog;
   /** Every claim, from its taking until the store has had its last word. */
@@ -36,7 +35,7 @@ export class Claim {
   private announceEnd!: () => void;
   readonly ended = new Promise<void>((resolve) => (this.announceEnd = resolve));
   private readonly text: string;
-  private heldUntil = 0;
+  private leaseEndsAt = 0;
   private renewals: NodeJS.Timeout | undefined;
   private renewal: Promise<void> | undefined;
   private expiry: NodeJS.Timeout | undefined;
@@ -56,11 +55,11 @@ export class Claim {
 
   /** Resolves with the record that stands in the way, if one does. */
   async take(): Promise<string | undefined> {
-    const { leaseMs, commands } = this.host;
+    const { settings, commands } = this.host;
     let sent: Promise<string | undefined> | undefined;
     const send = (): Promise<string | undefined> => {
-      this.heldUntil = now() + leaseMs;
-      return (sent = this.put(this.text, leaseMs));
+      this.leaseEndsAt = now() + settings.lease;
+      return (sent = this.put(this.text, settings.lease));
     };
     this.host.active.add(this);
     try {
@@ -71,12 +70,12 @@ export class Claim {
           this.end();
           return other;
         }
-        const renewalMs = leaseMs - latestAnswerMs(leaseMs);
-        if (this.heldUntil - now() < renewalMs) continue;
+        const renewalMs = settings.lease - latestAnswerMs(settings.lease);
+        if (this.leaseEndsAt - now() < renewalMs) continue;
         this.renewals = setInterval(() => this.renewIfUseful(), renewalMs).unref();
         return undefined;
       }
-      throw new Error(`Its answers come too late for a lease of ${leaseMs} ms`);
+      throw new Error(`Its answers come too late for a lease of ${settings.lease} ms`);
     } catch (error) {
       this.end();
       // The write may have landed, or may yet, and would block retries for a whole lease.
@@ -97,7 +96,7 @@ export class Claim {
 
   async save(): Promise<void> {
     if (this.saveIsQueued) return;
-    const { leaseMs, commands } = this.host;
+    const { settings, commands } = this.host;
     const { record, wantedUntil } = this.result!;
     const send = (): Promise<string | undefined> => {
       this.saveIsQueued = false;
@@ -114,7 +113,7 @@ export class Claim {
       this.saveIsQueued = false;
       if (!this.host.closed && now() < wantedUntil) {
         this.report('could not store a result, and keeps trying', error);
-        const wait = Math.min(MOST_MS_BETWEEN_SAVES, leaseMs / RENEWALS_PER_LEASE);
+        const wait = Math.min(MOST_MS_BETWEEN_SAVES, settings.lease / RENEWALS_PER_LEASE);
         this.nextSave = setTimeout(() => void this.save(), wait).unref();
         return;
       }
@@ -144,19 +143,19 @@ export class Claim {
 
   /** Goes on after the lease has run out, since a method may ignore its signal. */
   private async renew(): Promise<void> {
-    const { leaseMs, commands } = this.host;
+    const { settings, commands } = this.host;
     let sentAt = now();
     const send = (): Promise<string | undefined> => {
       sentAt = now();
-      return this.put(this.text, leaseMs);
+      return this.put(this.text, settings.lease);
     };
-    this.expiry ??= setTimeout(() => this.lose(), Math.max(0, this.heldUntil - sentAt)).unref();
+    this.expiry ??= setTimeout(() => this.lose(), Math.max(0, this.leaseEndsAt - sentAt)).unref();
     try {
       const other = await commands.send(send, PRIORITY.renew);
       clearTimeout(this.expiry);
       this.expiry = undefined;
       if (other === undefined) {
-        this.heldUntil = sentAt + leaseMs;
+        this.leaseEndsAt = sentAt + settings.lease;
       } else {
         clearInterval(this.renewals);
         this.lose();
@@ -190,11 +189,13 @@ export class Claim {
 
   // Outside any scope, so that a store that speaks HTTP is bound by no caller's deadline.
   private async put(record: string, ttlMs: number): Promise<string | undefined> {
-    return storage.run(undefined, () => this.host.store.put(this.id, this.text, record, ttlMs));
+    return storage.run(undefined, () =>
+      this.host.settings.store.put(this.id, this.text, record, ttlMs),
+    );
   }
 
   private async remove(): Promise<void> {
-    return storage.run(undefined, () => this.host.store.remove(this.id, this.text));
+    return storage.run(undefined, () => this.host.settings.store.remove(this.id, this.text));
   }
 
   private report(fault: string, detail?: unknown): void {

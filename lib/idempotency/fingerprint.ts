@@ -10,7 +10,7 @@ const MAX_DEPTH = 100;
 const MAX_INLINE_LENGTH = 1024;
 /** An emitter with none of these is data, such as an entity that announces its changes. */
 const CONNECTION_METHODS =
-  'pipe write send close end destroy disconnect getPeer addEventListener'.split(' ');
+  'pipe write send close end destroy disconnect endSession getPeer addEventListener'.split(' ');
 const EMITTER_FIELDS = new Set(['_events', '_eventsCount', '_maxListeners']);
 
 type Fields = Record<string, unknown>;
@@ -118,6 +118,7 @@ class Describer {
 }
 
 function fieldsOf(value: object, keys: string[]): unknown[] {
+  if (has(value, 'toJSON')) return [(value as { toJSON(): unknown }).toJSON()];
   requireNoPrivateFields(value);
   return keys.sort().map((key): unknown => [key, Reflect.get(value, key)]);
 }

@@ -1,15 +1,19 @@
 // An object's enumerable fields are not all of its data. Two arguments that differ only elsewhere
 // would pass for duplicates, and the second caller would get the answer that was meant for the first.
 import { types } from 'node:util';
+import { prototypeChain } from '../serialization/storable-copy.js';
+import { isError } from './stored-error.js';
 
-/** `this.#cents`, and the WeakMap that TypeScript, esbuild, SWC and Babel compile it to. */
-const PRIVATE_FIELD =
-  /\bthis\.#[\p{ID_Continue}$]+(?![\p{ID_Continue}$(])|(?<!Reflect|\b_)\.set\(this,|_\w*private\w*\(this,/iu;
+/** `money.#cents`, unless it is a method, an accessor or static: those hold no instance's data. */
+const PRIVATE_MEMBER = /\.(#[\p{ID_Continue}$]+)/gu;
+const NOT_A_FIELD = /(?<=\bstatic\s*)#[\p{ID_Continue}$]+|#[\p{ID_Continue}$]+(?=\s*\()/gu;
+/** The WeakMap that TypeScript, esbuild, SWC and Babel compile a `#field` to. */
+const COMPILED_FIELD = /(?<!Reflect|\b_)\.set\(this,|_\w*private\w*\(this,/i;
 /** The same after minifying, `a(this, b)`. It tells only where the object shows no field at all. */
 const HANDS_ITSELF_OVER = /(?<!\.assign)\(this,/;
 /** Their content is in their entries. */
 const LISTS = new Set<unknown>(['Headers', 'FormData']);
-/** The slots that Nest fills on a decorated provider. */
+/** What Nest injects for us into a decorated provider. */
 const OUR_SYMBOL = /^Symbol\(nestjs-retryable\./;
 
 /** The message says what kind of value it is. */
@@ -18,10 +22,11 @@ export class UnreadableDataError extends Error {}
 /** What `value` holds beside its enumerable fields. Throws if there is more, which cannot be read. */
 export function hiddenDataOf(value: object): unknown[] {
   if (types.isBoxedPrimitive(value)) return [value.valueOf()];
-  if (types.isNativeError(value) || value instanceof Error) {
+  if (isError(value)) {
     // Not the stack, which differs between duplicates.
     const { name, message, cause, errors } = value as AggregateError;
-    requireNoPrivateFields(value);
+    // Node 20 keeps a DOMException's name and message in a WeakMap.
+    if (!(value instanceof DOMException)) requireNoPrivateFields(value);
     return [name, message, cause, errors];
   }
   const tag: unknown = Reflect.get(value, Symbol.toStringTag);
@@ -34,25 +39,26 @@ export function hiddenDataOf(value: object): unknown[] {
 
   const keys = Reflect.ownKeys(value).filter((key) => isHiddenField(value, key));
   for (const prototype of prototypes) {
-    // A getter beside fields is worked out from them, and perhaps from the time of day.
-    keys.push(...(looksEmpty ? gettersOf(prototype) : []), ...Object.keys(prototype));
+    for (const [key, descriptor] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
+      // A getter beside fields is worked out from them, or from the time of day, or runs a query.
+      if ('get' in descriptor ? looksEmpty : descriptor.enumerable) keys.push(key);
+    }
   }
   const entries = keys
     .map((key): [string, unknown] => [String(key), Reflect.get(value, key)])
     .filter(([, field]) => field !== undefined && typeof field !== 'function');
   if (entries.length > 0) return [new Set(entries)];
-  if (looksEmpty) requireNoPrivateFields(value, HANDS_ITSELF_OVER);
+  if (looksEmpty && prototypes.some((each) => HANDS_ITSELF_OVER.test(sourceOf(each.constructor)))) {
+    refuse(value, 'which has private fields');
+  }
   return [];
 }
 
 /** All but `Object.prototype`, which each realm has its own of. */
 function prototypesOf(value: object): object[] {
-  const prototypes: object[] = [];
-  for (let link = Reflect.getPrototypeOf(value); link; link = Reflect.getPrototypeOf(link)) {
-    if (Reflect.getPrototypeOf(link) || !Object.hasOwn(link, 'hasOwnProperty'))
-      prototypes.push(link);
-  }
-  return prototypes;
+  return prototypeChain(value).filter(
+    (link) => Reflect.getPrototypeOf(link) || !Object.hasOwn(link, 'hasOwnProperty'),
+  );
 }
 
 function isHiddenField(value: object, key: string | symbol): boolean {
@@ -60,26 +66,23 @@ function isHiddenField(value: object, key: string | symbol): boolean {
   return !Object.prototype.propertyIsEnumerable.call(value, key);
 }
 
-function gettersOf(prototype: object): string[] {
-  const descriptors = Object.entries(Object.getOwnPropertyDescriptors(prototype));
-  return descriptors.filter(([, descriptor]) => 'get' in descriptor).map(([key]) => key);
-}
-
 /** By class: a list of a thousand instances must not have its source searched each time. */
-const searched = new Map<RegExp, WeakSet<object>>([
-  [PRIVATE_FIELD, new WeakSet()],
-  [HANDS_ITSELF_OVER, new WeakSet()],
-]);
+const withoutPrivateFields = new WeakSet<object>();
 
 /** The language has no way to ask, so the source of each class has to tell. */
-export function requireNoPrivateFields(value: object, sign = PRIVATE_FIELD): void {
-  const clean = searched.get(sign)!;
+export function requireNoPrivateFields(value: object): void {
   for (const { constructor: type } of prototypesOf(value)) {
-    if (typeof type !== 'function' || clean.has(type)) continue;
-    if (sign.test(Function.prototype.toString.call(type)))
-      refuse(value, 'which has private fields');
-    clean.add(type);
+    if (typeof type !== 'function' || withoutPrivateFields.has(type)) continue;
+    const source = sourceOf(type);
+    const others = new Set(source.match(NOT_A_FIELD));
+    const hasField = [...source.matchAll(PRIVATE_MEMBER)].some(([, name]) => !others.has(name));
+    if (hasField || COMPILED_FIELD.test(source)) refuse(value, 'which has private fields');
+    withoutPrivateFields.add(type);
   }
+}
+
+function sourceOf(type: unknown): string {
+  return typeof type === 'function' ? Function.prototype.toString.call(type) : '';
 }
 
 function refuse(value: object, why: string): never {

@@ -3,14 +3,10 @@ import { HttpAdapterHost, ModulesContainer } from '@nestjs/core';
 import { ownerOf, type Owner } from '../nest/decorated-method.js';
 import { discover } from '../nest/discovery.js';
 import { RetryConfigError } from '../settings/setting.js';
-import { runFastifyTap } from '../instrument/http-server/outlet.js';
+import { addSendHook } from '../instrument/http-server/platform-response.js';
 import { makeInnermost, requireRoute } from './http/route-metadata.js';
 import { IDEMPOTENT, type IdempotentMethod } from './idempotent-method.js';
 import { RECORD_KEEPER, type RecordKeeper } from './record-keeper.js';
-
-interface Fastify {
-  addHook(name: 'onSend', hook: typeof runFastifyTap): void;
-}
 
 /** Checks every `@Idempotent` method at start-up, and binds the objects that injection misses. */
 @Injectable()
@@ -59,9 +55,8 @@ export class IdempotencyExplorer implements OnModuleInit {
       }
     }
     const { httpAdapter } = this.adapterHost;
-    if (this.hasRoutes && httpAdapter?.getType() === 'fastify') {
-      httpAdapter.getInstance<Fastify>().addHook('onSend', runFastifyTap);
-    }
+    if (this.hasRoutes && httpAdapter?.getType() === 'fastify')
+      addSendHook(httpAdapter.getInstance());
   }
 }
 

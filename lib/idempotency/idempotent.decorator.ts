@@ -2,7 +2,7 @@ import { Inject, Optional, UseInterceptors, type Type } from '@nestjs/common';
 import { isObservable } from 'rxjs';
 import { Site } from '../nest/decorated-method.js';
 import type { Duration, Switch } from '../settings/readers.js';
-import { noteHandlerBegan, tieAttemptsToClaim } from './claimed-scope.js';
+import { noteHandlerBegan, tieAttemptsToClaim } from './record-scope.js';
 import { IdempotencyInterceptor } from './http/idempotency.interceptor.js';
 import { requireRoute } from './http/route-metadata.js';
 import type { Identifier } from './idempotency.options.js';
@@ -72,6 +72,7 @@ function protectMethod(method: IdempotentMethod): void {
   const returnType = Reflect.getOwnMetadata('design:returntype', site.target, site.key) as
     Type | undefined;
   if (isObservable(returnType?.prototype)) method.refuse(NOT_A_PROMISE);
+  site.refuseGenerator();
   Inject(RECORD_KEEPER)(site.target, RECORD_KEEPER);
   Optional()(site.target, RECORD_KEEPER);
   site.replaceWith(function (this: unknown, ...args) {

@@ -2,9 +2,9 @@ import { isObservable } from 'rxjs';
 import { bindingOf } from '../nest/binding.js';
 import { Setting } from '../settings/setting.js';
 import { Claim } from './claim.js';
-import { ClaimedScope } from './claimed-scope.js';
+import { RecordScope } from './record-scope.js';
 import { inputOfCall } from './fingerprint.js';
-import { outletAmong } from '../instrument/http-server/outlet.js';
+import { PlatformResponse } from '../instrument/http-server/platform-response.js';
 import { watchOwnStatus } from './http/own-status.js';
 import { readIdentifier } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
@@ -44,9 +44,9 @@ export async function callWithKey(
   const claim = await keeper.open(use, input);
   if (!(claim instanceof Claim)) return keeper.repeat(use, claim);
 
-  const scope = new ClaimedScope(bindingOf(self).runtime, claim.id, method);
-  const outlet = outletAmong(args);
-  const ownStatus = outlet && watchOwnStatus(outlet, scope);
+  const scope = new RecordScope(bindingOf(self).runtime, claim.id, method);
+  const response = PlatformResponse.among(args);
+  const ownStatus = response && watchOwnStatus(response, scope);
   const run = (): unknown => method.site.method.apply(self, args);
   const result = await runClaimed(claim, scope, run, ownStatus);
   if (isObservable(result.value)) {

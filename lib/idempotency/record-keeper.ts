@@ -1,11 +1,12 @@
+import { Logger } from '@nestjs/common';
 import { storage } from '../context/scope.js';
 import { beginWrite } from '../context/writes.js';
+import { FaultLog } from '../nest/log/fault-log.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { now } from '../time/clock.js';
 import { SendQueue } from '../time/send-queue.js';
 import { within } from '../time/within.js';
 import { Claim, latestAnswerMs, type ClaimHost } from './claim.js';
-import { FaultLog } from './fault-log.js';
 import { fingerprintOf, isSameInput } from './fingerprint.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotencySettings } from './idempotency.options.js';
@@ -14,7 +15,6 @@ import { decodeRecord, NOT_STORED, recordId, type StoredResult } from './record.
 import type { Ending } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
 import { decodeValue, encodeValue } from './stored-value.js';
-import type { IdempotencyStore } from './stores/idempotency-store.js';
 
 /** The app's `RecordKeeper`. Also the property under which an instance keeps it. */
 export const RECORD_KEEPER: unique symbol = Symbol.for('nestjs-retryable.record-keeper');
@@ -31,10 +31,8 @@ export interface Use {
 
 /** Decides, from an app's store, whether a call is run, replayed or refused. */
 export class RecordKeeper implements ClaimHost {
-  readonly store: IdempotencyStore;
-  readonly leaseMs: number;
   readonly commands: SendQueue;
-  readonly log = new FaultLog();
+  readonly log = new FaultLog((line) => new Logger('Idempotency').error(line));
   readonly active = new Set<Claim>();
   readonly unsaved = new Map<string, Claim>();
   closed = false;
@@ -42,8 +40,6 @@ export class RecordKeeper implements ClaimHost {
   private clearing: NodeJS.Timeout | undefined;
 
   constructor(readonly settings: IdempotencySettings) {
-    this.store = settings.store;
-    this.leaseMs = settings.lease;
     this.commands = new SendQueue(Math.min(settings.storeTimeout, latestAnswerMs(settings.lease)));
     this.planClearing();
   }
@@ -143,13 +139,13 @@ export class RecordKeeper implements ClaimHost {
   }
 
   private planClearing(): void {
-    if (this.closed || !this.store.clearExpired) return;
+    if (this.closed || !this.settings.store.clearExpired) return;
     this.clearing = setTimeout(() => void this.clearExpired(), CLEARING_INTERVAL_MS).unref();
   }
 
   private async clearExpired(): Promise<void> {
     try {
-      await this.store.clearExpired!();
+      await this.settings.store.clearExpired!();
     } catch (error) {
       this.log.report('Could not clear expired records', error);
     }

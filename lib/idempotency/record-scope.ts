@@ -1,17 +1,38 @@
+import { field } from '../classify/field.js';
 import type { Bounds } from '../context/bounds.js';
 import type { Runtime } from '../context/runtime.js';
 import { storage } from '../context/scope.js';
 import { WorkScope } from '../context/work-scope.js';
+import type { Method } from '../engine/call.js';
+import type { IdempotentMethod } from './idempotent-method.js';
 
-/** Work that must finish once begun. It inherits flags, but no deadline or disconnect. */
+/**
+ * One run under a claim, which for a route covers the pipes too. It must finish once begun, so it
+ * inherits flags, but no deadline or disconnect.
+ */
 export class RecordScope extends WorkScope {
   readonly keyKeptBy = 'all';
   /** Any later request can run it again, whatever flag the first one was given. */
   readonly ignoresFlags = true;
+  handlerBegan = false;
+  /** The unsettled attempts of a `@Retryable` on the same method. One that timed out runs on. */
+  readonly attempts = new Set<Promise<unknown>>();
+  /** What such an attempt returned after its time was up. */
+  late: { value: unknown } | undefined = undefined;
+  /** That `@Retryable` has `idempotent: true`. */
+  declaredIdempotent = false;
 
-  constructor(runtime: Runtime, idempotencyKey: string) {
+  constructor(
+    runtime: Runtime,
+    idempotencyKey: string,
+    readonly claimedFor: IdempotentMethod,
+  ) {
     super(runtime, storage.getStore(), true);
     this.idempotencyKey = idempotencyKey;
+  }
+
+  override get idempotent(): boolean {
+    return this.declaredIdempotent;
   }
 
   protected narrow({ heldBy, flaggedBy }: Bounds): Bounds {
@@ -22,4 +43,33 @@ export class RecordScope extends WorkScope {
     this.passUp();
     super.end();
   }
+}
+
+export function noteHandlerBegan(): void {
+  let scope = storage.getStore();
+  while (scope && !('handlerBegan' in scope)) scope = scope.parent;
+  if (scope) scope.handlerBegan = true;
+}
+
+/** Gives each attempt of `body` the record's key, and has the claim wait for it. */
+export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Method {
+  return function (this: unknown, ...args) {
+    const attempt = storage.getStore();
+    const scope = attempt?.parent as RecordScope | undefined;
+    if (!attempt || scope?.claimedFor !== method) return body.apply(this, args);
+    attempt.operation.idempotencyKey = scope.idempotencyKey;
+    scope.declaredIdempotent = attempt.operation.idempotent;
+    const result = body.apply(this, args);
+    if (typeof field(result, 'then') !== 'function') return result;
+    // A query builder would run again for each `then`.
+    const promise = Promise.resolve(result);
+    const keepIfLate = (value: unknown): void => {
+      if (attempt.aborted) scope.late ??= { value };
+    };
+    const settled: Promise<unknown> = promise
+      .then(keepIfLate, () => {})
+      .then(() => scope.attempts.delete(settled));
+    scope.attempts.add(settled);
+    return promise;
+  };
 }

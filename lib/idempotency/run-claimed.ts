@@ -2,12 +2,12 @@ import type { HttpException } from '@nestjs/common';
 import { classify } from '../classify/classify.js';
 import { field } from '../classify/field.js';
 import { classifyIn } from '../engine/failure.js';
-import type { RecordScope } from './record-scope.js';
+import { isResponse } from '../engine/responses.js';
 import { storage } from '../context/scope.js';
 import { enterWriteShownBy } from '../context/writes.js';
+import type { ResponseHead } from '../instrument/http-server/platform-response.js';
 import type { Claim } from './claim.js';
-import type { ClaimedScope } from './claimed-scope.js';
-import type { FailedResponse } from './http/own-status.js';
+import type { RecordScope } from './record-scope.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { StoredResult } from './record.js';
 
@@ -34,14 +34,15 @@ export async function runClaimed(
   claim: Claim,
   scope: RecordScope,
   work: () => unknown,
-  failedResponse?: () => FailedResponse | undefined,
+  failedResponse?: () => ResponseHead | undefined,
 ): Promise<Result> {
   claim.onLost = () => {
     const reason = new IdempotencyError('leaseLost', 'The lease on the idempotency key was lost');
     scope.abort({ cause: 'cancelled', reason });
   };
   try {
-    const value = await storage.run(scope, work);
+    // Async, since a query builder starts its work only at `then`, and must do so inside the scope.
+    const value = await storage.run(scope, async () => work());
     return assessValue(value, failedResponse?.(), scope);
   } catch (error) {
     return assessError(error, scope);
@@ -54,7 +55,7 @@ export async function runClaimed(
 /** Frees the key, but not while an attempt that timed out is running, nor if that succeeds. */
 export async function releaseOnceSettled(
   claim: Claim,
-  scope: ClaimedScope,
+  scope: RecordScope,
   toStored: (ending: Ending) => StoredResult,
 ): Promise<void> {
   const conclude = (): Promise<void> =>
@@ -64,14 +65,12 @@ export async function releaseOnceSettled(
 }
 
 /** Whether a later request may fare better than one that got this answer. */
-export function isPassingResponse(response: FailedResponse): boolean {
+export function isPassingResponse(response: ResponseHead): boolean {
   return response.status >= 500 || classify(response).kind !== 'permanent';
 }
 
-function assessValue(value: unknown, set: FailedResponse | undefined, scope: RecordScope): Result {
-  const returnsFailure =
-    Object.prototype.toString.call(value) === '[object Response]' &&
-    (value as Response).status >= 400;
+function assessValue(value: unknown, set: ResponseHead | undefined, scope: RecordScope): Result {
+  const returnsFailure = isResponse(value) && value.status >= 400;
   const passing = set ? isPassingResponse(set) : returnsFailure && !isFinal(value);
   const unsafeWrite = ((set || returnsFailure) && scope.unsafeWrites > 0) || undefined;
   return { failed: false, value, retryable: passing && !unsafeWrite, unsafeWrite };

@@ -1,5 +1,6 @@
 import * as nest from '@nestjs/common';
 import { types } from 'node:util';
+import { prototypeChain } from '../serialization/storable-copy.js';
 import { listedName, type Classes } from './classes.js';
 import { decodeValue, encodeValue } from './stored-value.js';
 
@@ -47,8 +48,8 @@ export function keepsItsClass(error: unknown, classes: Classes): boolean {
   return name === 'Error' || classNamed(name, classes) === error.constructor;
 }
 
-function isError(value: unknown): value is Error {
-  return types.isNativeError(value) || value instanceof Error;
+export function isError(value: unknown): value is Error {
+  return types.isNativeError(value) || value instanceof Error || value instanceof DOMException;
 }
 
 function classNamed(name: string, classes: Classes): nest.Type | undefined {
@@ -56,11 +57,9 @@ function classNamed(name: string, classes: Classes): nest.Type | undefined {
 }
 
 function lineageOf(error: object, classes: Classes): string[] {
-  const names: string[] = [];
-  for (let link = Reflect.getPrototypeOf(error); link; link = Reflect.getPrototypeOf(link)) {
-    names.push(listedName(link, classes) ?? listedName(link, NEST_ERRORS) ?? link.constructor.name);
-  }
-  return names;
+  return prototypeChain(error).map(
+    (link) => listedName(link, classes) ?? listedName(link, NEST_ERRORS) ?? link.constructor.name,
+  );
 }
 
 function isStorable(value: unknown, classes: Classes): boolean {

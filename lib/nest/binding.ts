@@ -5,7 +5,7 @@ import { instrumentLoaded } from '../instrument/registry.js';
 import { PolicyBook } from '../policy/policy-book.js';
 import { shared } from '../settings/shared.js';
 import { logEvents } from './event-log.js';
-import { APP_SLOT, FEATURE_SLOT } from './tokens.js';
+import { APP_REF, FEATURE_REF } from './tokens.js';
 
 /** What an object's decorated methods run under: its app, and the policies that its module can see. */
 export class Binding {
@@ -33,17 +33,17 @@ export class Binding {
   }
 }
 
-/** A test's auto-mocker answers for any token that the app lacks, so a real holder bears this mark. */
-export const HOLDER: unique symbol = Symbol.for('nestjs-retryable.holder');
+/** A test's auto-mocker answers for any token that the app lacks, so a real `BindingRef` bears this mark. */
+export const BINDING_REF: unique symbol = Symbol.for('nestjs-retryable.binding-ref');
 
-export interface BindingHolder {
-  readonly mark: typeof HOLDER;
+export interface BindingRef {
+  readonly mark: typeof BINDING_REF;
   readonly binding: Binding | undefined;
 }
 
 interface Bound {
-  [APP_SLOT]?: BindingHolder;
-  [FEATURE_SLOT]?: BindingHolder;
+  [APP_REF]?: BindingRef;
+  [FEATURE_REF]?: BindingRef;
 }
 
 export const runningApps = shared('running-apps', () => new Set<Binding>());
@@ -51,8 +51,8 @@ export const runningApps = shared('running-apps', () => new Set<Binding>());
 /** Has Nest inject the binding into every instance of the class, whatever its scope. */
 export function injectBinding(prototype: object): void {
   if (takesBinding(prototype)) return;
-  Reflect.defineMetadata(APP_SLOT, true, prototype);
-  for (const token of [APP_SLOT, FEATURE_SLOT]) {
+  Reflect.defineMetadata(APP_REF, true, prototype);
+  for (const token of [APP_REF, FEATURE_REF]) {
     Inject(token)(prototype, token);
     Optional()(prototype, token);
   }
@@ -60,23 +60,23 @@ export function injectBinding(prototype: object): void {
 
 export function takesBinding(instance: unknown): instance is object {
   return (
-    typeof instance === 'object' && instance !== null && Reflect.hasMetadata(APP_SLOT, instance)
+    typeof instance === 'object' && instance !== null && Reflect.hasMetadata(APP_REF, instance)
   );
 }
 
 /** For an object that Nest did not construct, unless the app has bound it already. */
 export function bind(instance: object, binding: Binding): void {
   if (ownBinding(instance)?.runtime === binding.runtime) return;
-  const holder: BindingHolder = { mark: HOLDER, binding };
-  Reflect.defineProperty(instance, FEATURE_SLOT, { value: holder, configurable: true });
+  const ref: BindingRef = { mark: BINDING_REF, binding };
+  Reflect.defineProperty(instance, FEATURE_REF, { value: ref, configurable: true });
 }
 
 export function ownBinding(instance: unknown): Binding | undefined {
   const bound = instance as Bound | undefined;
-  const feature = bound?.[FEATURE_SLOT];
-  if (feature?.mark === HOLDER) return feature.binding;
-  const app = bound?.[APP_SLOT];
-  return app?.mark === HOLDER ? app.binding : undefined;
+  const feature = bound?.[FEATURE_REF];
+  if (feature?.mark === BINDING_REF) return feature.binding;
+  const app = bound?.[APP_REF];
+  return app?.mark === BINDING_REF ? app.binding : undefined;
 }
 
 /** An object that no app made uses the only running app, or else the built-in defaults. */

@@ -44,6 +44,19 @@ export class Site {
     );
   }
 
+  /** `problem` follows the decorator's name, and ends with the fix. */
+  refuse(problem: string): never {
+    throw new RetryConfigError(`${this.nameIn()}: ${this.decorator} ${problem}`);
+  }
+
+  /** A call of a generator runs none of its body, and so would pass for work that is done. */
+  refuseGenerator(): void {
+    if (!String(Reflect.get(this.method, Symbol.toStringTag)).includes('Generator')) return;
+    this.refuse(
+      'is on a generator. Put it on an async method that reads the generator to its end.',
+    );
+  }
+
   /** The uses of `decorator` that are written below this one, on the same method. */
   below(decorator: string): Site[] {
     return declarationsOf<Site>(this.owner.prototype, SITES).filter(
@@ -58,6 +71,8 @@ export class Site {
     Object.defineProperties(wrapper, {
       name: { value: method.name },
       length: { value: method.length },
+      // Tells a decorator above that the method is `async`, or a generator.
+      [Symbol.toStringTag]: { value: Reflect.get(method, Symbol.toStringTag) as unknown },
     });
     Object.assign(wrapper, method);
     for (const key of Reflect.getOwnMetadataKeys(method) as unknown[]) {

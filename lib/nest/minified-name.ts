@@ -10,8 +10,8 @@ const LONGEST_MINIFIED_NAME = 3;
 const WITHOUT_SPACES = /^class\b[^{]*(?<!\s)\{(?!\s)/;
 /** esbuild's `var r = class {`, with `minifyIdentifiers` alone. */
 const ANONYMOUS = /^class (?:\{|extends )/;
-/** tsx drops spaces too, but keeps every name. */
-const LONG_PARAMETER = /\b(?:async [\w$]+|constructor)\((?:[\w$]+,\s?)*[\w$]{3,}[,)]/;
+/** tsx drops spaces too, but keeps every name. A minifier gives a parameter one letter. */
+const LONG_PARAMETER = /\b(?:async [\w$]+|constructor)\((?:[\w$]+,\s?)*[\w$]{2,}[,)]/;
 
 export const KEEP_NAMES = "have the minifier keep class names (esbuild's keepNames)";
 

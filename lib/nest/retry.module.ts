@@ -4,6 +4,7 @@ import type { PolicyOptions } from '../policy/options.js';
 import { PolicyBook } from '../policy/policy-book.js';
 import { configurePropagation } from '../wire/options.js';
 import { asyncProviders } from './async-options.js';
+import { bindingRefProviders } from './binding-ref.js';
 import { Binding, runningApps } from './binding.js';
 import { IncomingMount } from './incoming-mount.js';
 import { instrumentsMount } from './instruments-mount.js';
@@ -19,8 +20,7 @@ import { RetryMetricsService } from './retry-metrics.service.js';
 import { RetryExplorer } from './retry.explorer.js';
 import { RetryService } from './retry.service.js';
 import { ShutdownModule } from './shutdown.module.js';
-import { slotProviders } from './slot.js';
-import { APP_BINDING, APP_SLOT, FEATURE_BINDING, FEATURE_SLOT, RETRY_SETTINGS } from './tokens.js';
+import { APP_BINDING, APP_REF, FEATURE_BINDING, FEATURE_REF, RETRY_SETTINGS } from './tokens.js';
 
 @Module({})
 class RetryCoreModule {}
@@ -53,14 +53,14 @@ export class RetryModule {
       module: class RetryFeatureModule {},
       providers: [
         { provide: FEATURE_BINDING, inject: [APP_BINDING], useFactory },
-        ...slotProviders(FEATURE_SLOT, FEATURE_BINDING),
+        ...bindingRefProviders(FEATURE_REF, FEATURE_BINDING),
         {
           provide: RetryService,
           inject: [FEATURE_BINDING],
           useFactory: (binding: Binding) => new RetryService(binding),
         },
       ],
-      exports: [FEATURE_SLOT, RetryService],
+      exports: [FEATURE_REF, RetryService],
     };
   }
 }
@@ -73,7 +73,7 @@ function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = [
     providers: [
       ...settings,
       { provide: APP_BINDING, inject: [RETRY_SETTINGS], useFactory: startApp },
-      ...slotProviders(APP_SLOT, APP_BINDING),
+      ...bindingRefProviders(APP_REF, APP_BINDING),
       RetryExplorer,
       RetryContextInterceptor,
       IncomingMount,
@@ -81,7 +81,7 @@ function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = [
       RetryService,
       RetryMetricsService,
     ],
-    exports: [APP_BINDING, APP_SLOT, RetryContextInterceptor, RetryService, RetryMetricsService],
+    exports: [APP_BINDING, APP_REF, RetryContextInterceptor, RetryService, RetryMetricsService],
   };
   // Nest looks in global modules last, so a `forFeature` beside `forRoot` has its say.
   return { module: RetryModule, imports: [core] };

@@ -16,6 +16,12 @@ export function storableCopy(value: unknown, name: string): unknown {
   return new Copier(name).copy(value);
 }
 
+/** Nearest first. */
+export function prototypeChain(value: object): object[] {
+  const prototype = Reflect.getPrototypeOf(value);
+  return prototype ? [prototype, ...prototypeChain(prototype)] : [];
+}
+
 class Copier {
   private readonly copies = new Map<object, unknown>();
   private readonly path: (string | number)[] = [];
@@ -85,13 +91,9 @@ class Copier {
    * would be lost. They are counted rather than compared, since each realm (jest) has its own.
    */
   private begin<T>(value: object, builtIns: number, copy: T): T {
-    const chain: object[] = [];
-    for (let link = Reflect.getPrototypeOf(value); link; link = Reflect.getPrototypeOf(link)) {
-      chain.push(link);
-    }
     const hasBehaviour = (prototype: object): boolean =>
       Reflect.ownKeys(prototype).some((key) => key !== 'constructor');
-    if (chain.slice(0, -builtIns).some(hasBehaviour)) {
+    if (prototypeChain(value).slice(0, -builtIns).some(hasBehaviour)) {
       this.refuse(
         `is an instance of ${value.constructor?.name || 'a class'}, which has methods`,
         'Use its id, or its fields in a plain object.',

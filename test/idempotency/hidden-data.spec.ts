@@ -1,5 +1,6 @@
 import { Injectable } from '@nestjs/common';
 import { transformSync } from 'esbuild';
+import { MongoClient } from 'mongodb';
 import { createSecretKey } from 'node:crypto';
 import { EventEmitter } from 'node:events';
 import { readFileSync } from 'node:fs';
@@ -72,6 +73,24 @@ class Price extends Money {
   }
 }
 
+class Basket extends Map {
+  readonly #total: number;
+
+  constructor(total: number) {
+    super();
+    this.#total = total;
+  }
+
+  toJSON() {
+    return this.#total;
+  }
+}
+/** From source, so that no compiler turns its private members into something else. */
+const classOf = (body: string) =>
+  runInThisContext(`(class Line { ${body}; constructor(n) { this.n = n } })`);
+const WithStatic = classOf('static #next = 1; static next() { return this.#next++ }');
+const WithAccessor = classOf('get #double() { return this.n * 2 } show() { return this.#double }');
+
 it.each<[string, (n: number) => unknown]>([
   ['a symbol key', (n) => ({ [AMOUNT]: n })],
   ['a field that is not enumerable', (n) => Object.defineProperty({}, 'cents', { value: n })],
@@ -87,6 +106,10 @@ it.each<[string, (n: number) => unknown]>([
   ['a field of an emitter', (n) => new Order(n)],
   ['a member of a Set', (n) => new Set([new Error(`${n}`)])],
   ['#fields, by way of toJSON()', (n) => new Price(n)],
+  ["a Map's #fields, by way of toJSON()", (n) => new Basket(n)],
+  ["a DOMException's message", (n) => new DOMException(`${n}`)],
+  ['a field beside a static #field', (n) => new WithStatic(n)],
+  ['a field beside a #getter', (n) => new WithAccessor(n)],
 ])('compares data that is in %s', async (_where, make) => {
   const billing = await billingOn();
   await billing.charge('a', make(1));
@@ -103,6 +126,10 @@ it('tells an input with such data from one without', async () => {
 it.each<[string, () => unknown]>([
   ['#fields', () => new Money(1)],
   ['#fields of a base class, deep inside', () => ({ lines: [new (class extends Money {})(1)] })],
+  [
+    '#fields that only a static method reads',
+    () => new (classOf('#c; static of(x) { return x.#c }'))(1),
+  ],
   ['compiled #fields', () => new (compiled(false))(1)],
   ['compiled and minified #fields', () => new (compiled(true))(1)],
   ['a Blob', () => new Blob(['a'])],
@@ -139,6 +166,19 @@ class Filter {
 it.each<[string, () => unknown]>([
   ['a getter beside fields', () => new Filter({ text: 'a' })],
   ['an instance with no fields set', () => new Filter({})],
+  [
+    'an enumerable getter of its class',
+    () =>
+      Object.assign(
+        Object.create({
+          get readAt() {
+            return Math.random();
+          },
+        }),
+        { text: 'a' },
+      ),
+  ],
+  ['a MongoDB session', () => new MongoClient('mongodb://127.0.0.1:1').startSession()],
   ['a stream', () => Readable.from([Math.random()])],
   ['a web stream', () => new ReadableStream()],
   ['a socket', () => Object.assign(new Socket(), { id: Math.random() })],

@@ -59,6 +59,11 @@ describe.each([
     ['keepNames and a short name', classWith(unnamed, 'Db'), { minify: true, keepNames: true }],
     ['a short name', classWith(unnamed, 'A'), {}],
     ['tsx', classWith(unnamed, 'S3', 'order'), { minifyWhitespace: true, keepNames: true }],
+    [
+      'tsx and a short parameter',
+      classWith(unnamed, 'Sms', 'to'),
+      { minifyWhitespace: true, keepNames: true },
+    ],
   ])('starts with %s', async (_case, source, settings) => {
     const type = build(source, settings);
     expect((await startWith(type)).get(type)).toBeInstanceOf(type);

@@ -15,7 +15,7 @@ import { readIdentifier } from '../idempotency.options.js';
 import { IDEMPOTENT, type IdempotentMethod } from '../idempotent-method.js';
 import { RECORD_KEEPER, type RecordKeeper, type Use } from '../record-keeper.js';
 import { readKeyHeader } from './key-header.js';
-import { outletOf, type Outlet } from '../../instrument/http-server/outlet.js';
+import { PlatformResponse } from '../../instrument/http-server/platform-response.js';
 import { inputOf, type HttpRequest } from './request-input.js';
 import { RouteCall } from './route-call.js';
 
@@ -45,9 +45,9 @@ export class IdempotencyInterceptor implements NestInterceptor {
     if (method.options.required === false && request.headers[KEY_HEADER] === undefined)
       return next.handle();
 
-    const outlet = outletOf(context.getArgByIndex(1));
+    const response = new PlatformResponse(context.getArgByIndex(1));
     return new Observable((listener) => {
-      this.callFor(context, method, outlet)
+      this.callFor(context, method, response)
         .then((call) => call.answer(inputOf(request), next, listener))
         .then(
           (value) => {
@@ -55,9 +55,9 @@ export class IdempotencyInterceptor implements NestInterceptor {
             listener.complete();
           },
           (error: unknown) => {
-            if (error instanceof IdempotencyError && !outlet.hasBegun()) {
+            if (error instanceof IdempotencyError && !response.hasBegun()) {
               for (const [name, value] of Object.entries(error.headers))
-                outlet.setHeader(name, value);
+                response.setHeader(name, value);
             }
             listener.error(error);
           },
@@ -68,7 +68,7 @@ export class IdempotencyInterceptor implements NestInterceptor {
   private async callFor(
     context: ExecutionContext,
     method: IdempotentMethod,
-    outlet: Outlet,
+    response: PlatformResponse,
   ): Promise<RouteCall> {
     const request = context.getArgByIndex<HttpRequest & { [IDEMPOTENT]?: RouteCall }>(0);
     const { scope } = this.keeper.settings;
@@ -82,7 +82,7 @@ export class IdempotencyInterceptor implements NestInterceptor {
       this.keeper,
       bindingOf(this).runtime,
       use,
-      outlet,
+      response,
     ));
   }
 }

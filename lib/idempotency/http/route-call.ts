@@ -3,7 +3,7 @@ import type { OutgoingHttpHeaders } from 'node:http';
 import { lastValueFrom } from 'rxjs';
 import type { Runtime } from '../../context/runtime.js';
 import { Claim } from '../claim.js';
-import { ClaimedScope } from '../claimed-scope.js';
+import { RecordScope } from '../record-scope.js';
 import type { RecordKeeper, Use } from '../record-keeper.js';
 import { NOT_STORED, type StoredResult } from '../record.js';
 import {
@@ -15,7 +15,7 @@ import {
   type Result,
 } from '../run-claimed.js';
 import { keepsItsClass } from '../stored-error.js';
-import type { Outlet } from '../../instrument/http-server/outlet.js';
+import type { PlatformResponse } from '../../instrument/http-server/platform-response.js';
 import { watchOwnStatus } from './own-status.js';
 import { responseAccessOf, type ResponseAccess } from './route-metadata.js';
 import { readResponse, replaceResponse, REPLAYED_HEADER, standInFor } from './stored-response.js';
@@ -31,7 +31,7 @@ export class RouteCall {
     private readonly keeper: RecordKeeper,
     private readonly runtime: Runtime,
     private readonly use: Use,
-    private readonly outlet: Outlet,
+    private readonly response: PlatformResponse,
   ) {}
 
   /** `listener` is closed if the interceptors around have given up. */
@@ -50,9 +50,9 @@ export class RouteCall {
     next: CallHandler,
     listener: { closed: boolean },
   ): Promise<Result> {
-    const before = this.outlet.head.getHeaders();
-    const scope = new ClaimedScope(this.runtime, claim.id, this.use.method);
-    const ownStatus = watchOwnStatus(this.outlet, scope);
+    const before = this.response.head.headers;
+    const scope = new RecordScope(this.runtime, claim.id, this.use.method);
+    const ownStatus = watchOwnStatus(this.response, scope);
     const result = await runClaimed(
       claim,
       scope,
@@ -62,7 +62,7 @@ export class RouteCall {
     );
     const { failed, value, unsafeWrite } = result;
     const access = responseAccessOf(this.use.method);
-    const begun = this.outlet.hasBegun();
+    const begun = this.response.hasBegun();
     // With no result, it may have answered by way of `request.res`. With one, a time limit did.
     const sentByHandler = begun && (access !== 'none' || (value === undefined && !listener.closed));
     const refusedByPipe = failed && !scope.handlerBegan && !unsafeWrite;
@@ -107,17 +107,16 @@ export class RouteCall {
     const finish = (outcome: StoredResult): Promise<void> =>
       (finished ??= claim.finish({ ...outcome, unsafeWrite }));
     // A response that never comes must not keep the lease alive for ever.
-    const timer = setTimeout(() => void finish(NOT_STORED), this.keeper.leaseMs).unref();
-    this.outlet.tap(async (body) => {
+    const timer = setTimeout(() => void finish(NOT_STORED), this.keeper.settings.lease).unref();
+    this.response.beforeSend(async (body) => {
       clearTimeout(timer);
-      const { head } = this.outlet;
-      const answer = { status: head.statusCode, headers: head.getHeaders() };
+      const { head } = this.response;
       // Permanent as the error is, it may be answered with a 500: a bug, or a dependency's 404.
-      if (failed && !unsafeWrite && answer.status >= 400 && isPassingResponse(answer)) {
+      if (failed && !unsafeWrite && head.status >= 400 && isPassingResponse(head)) {
         await (finished ??= release());
       } else {
         const storable = body !== undefined && body.length <= MAX_BODY_BYTES;
-        await finish(storable ? readResponse(this.outlet, before, body, failed) : NOT_STORED);
+        await finish(storable ? readResponse(head, before, body, failed) : NOT_STORED);
       }
       return undefined;
     }, false);
@@ -125,12 +124,12 @@ export class RouteCall {
 
   private replay(outcome: StoredResult): Ending {
     if (outcome.state !== 'responded') {
-      if (outcome.state !== 'notStored') this.outlet.setHeader(REPLAYED_HEADER, 'true');
+      if (outcome.state !== 'notStored') this.response.setHeader(REPLAYED_HEADER, 'true');
       return { failed: false, value: this.keeper.repeat(this.use, outcome) };
     }
     const { failed, status } = outcome;
     const body = Buffer.from(outcome.body, 'base64');
-    replaceResponse(this.outlet, outcome, body);
+    replaceResponse(this.response, outcome, body);
     const standIn = standInFor(body);
     this.final = { failed, value: failed ? new HttpException(standIn ?? '', status) : standIn };
     return this.final;

@@ -1,6 +1,9 @@
 import type { OutgoingHttpHeaders } from 'node:http';
 import type { StoredResponse } from '../record.js';
-import { setHead, type Outlet } from '../../instrument/http-server/outlet.js';
+import type {
+  PlatformResponse,
+  ResponseHead,
+} from '../../instrument/http-server/platform-response.js';
 
 export const REPLAYED_HEADER = 'idempotent-replayed';
 
@@ -20,32 +23,34 @@ const NEVER_STORED = new Set([
  * request gets its own.
  */
 export function readResponse(
-  { head }: Outlet,
+  { status, headers: after }: ResponseHead,
   before: OutgoingHttpHeaders,
   body: Buffer,
   failed: boolean,
 ): StoredResponse {
-  const after = head.getHeaders();
   const headers: StoredResponse['headers'] = {};
   for (const name of Object.keys({ ...before, ...after })) {
     const value = after[name];
     if (NEVER_STORED.has(name) || String(value) === String(before[name])) continue;
     headers[name] = typeof value === 'number' ? String(value) : (value ?? null);
   }
-  const status = head.statusCode;
   return { state: 'responded', status, headers, body: body.toString('base64'), failed };
 }
 
 /** Whatever is sent next, the client gets `stored`. */
-export function replaceResponse(outlet: Outlet, stored: StoredResponse, body: Buffer): void {
+export function replaceResponse(
+  response: PlatformResponse,
+  stored: StoredResponse,
+  body: Buffer,
+): void {
   const headers = {
-    ...outlet.head.getHeaders(),
+    ...response.head.headers,
     ...stored.headers,
     'content-length': stored.status === 204 ? null : body.length,
     [REPLAYED_HEADER]: 'true',
   };
-  outlet.tap(async () => {
-    setHead(outlet, stored.status, headers);
+  response.beforeSend(async () => {
+    response.setHead(stored.status, headers);
     return body;
   }, true);
 }

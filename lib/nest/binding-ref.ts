@@ -6,40 +6,38 @@ import {
 } from '@nestjs/common/constants.js';
 import { ModulesContainer } from '@nestjs/core';
 import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js';
-import { HOLDER, type Binding, type BindingHolder } from './binding.js';
-import { APP_SLOT, RETRY_SETTINGS } from './tokens.js';
+import { BINDING_REF, type Binding, type BindingRef } from './binding.js';
+import { APP_REF, RETRY_SETTINGS } from './tokens.js';
 
 // Decorated classes wait for the app's options, so that calls made during boot see them. But the
 // options may come from a decorated class, such as the client of a secret store, and then each would
-// wait for the other. So classes are given a slot, which in that case is filled later.
+// wait for the other. So classes are given a reference, which in that case is filled later.
 
-class Slot implements BindingHolder {
-  readonly mark: typeof HOLDER = HOLDER;
+class PendingRef implements BindingRef {
+  readonly mark: typeof BINDING_REF = BINDING_REF;
   binding: Binding | undefined = undefined;
-  fill!: (binding: Binding) => void;
-  readonly filled = new Promise<void>((resolve) => {
-    this.fill = (binding) => {
-      this.binding = binding;
-      resolve();
-    };
-  });
+  announce!: () => void;
+  readonly filled = new Promise<void>((resolve) => (this.announce = resolve));
 }
 
-/** Supplies, under `slotToken`, a slot that holds what `bindingToken` supplies. */
-export function slotProviders(slotToken: symbol, bindingToken: symbol): Provider[] {
+/** Supplies, under `refToken`, a reference to what `bindingToken` supplies. */
+export function bindingRefProviders(refToken: symbol, bindingToken: symbol): Provider[] {
   return [
-    Slot,
+    PendingRef,
     {
-      provide: Symbol('filled slot'),
-      inject: [Slot, bindingToken],
-      useFactory: (slot: Slot, binding: Binding) => slot.fill(binding),
+      provide: Symbol('filled binding ref'),
+      inject: [PendingRef, bindingToken],
+      useFactory: (ref: PendingRef, binding: Binding) => {
+        ref.binding = binding;
+        ref.announce();
+      },
     },
     {
-      provide: slotToken,
-      inject: [Slot, ModulesContainer],
-      useFactory: async (slot: Slot, modules: ModulesContainer) => {
-        if (!optionsNeedDecoratedClass(modules)) await slot.filled;
-        return slot;
+      provide: refToken,
+      inject: [PendingRef, ModulesContainer],
+      useFactory: async (ref: PendingRef, modules: ModulesContainer) => {
+        if (!optionsNeedDecoratedClass(modules)) await ref.filled;
+        return ref;
       },
     },
   ];
@@ -54,7 +52,7 @@ function optionsNeedDecoratedClass(modules: ModulesContainer): boolean {
         needed.add(tokenOf(dependency));
     }
   }
-  return needed.has(APP_SLOT);
+  return needed.has(APP_REF);
 }
 
 function dependenciesOf({ inject, metatype }: InstanceWrapper): unknown[] {
