@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Job, WorkerOptions } from 'bullmq';
 import { within } from '../time/within.js';
+import { ActiveJobs } from './active-jobs.js';
 import type { Backend } from './backends/backend.js';
 import { connectionsOf } from './backends/bullmq5.js';
 import type { QueueSettings } from './deferred-retry.options.js';
-import { Turns, type JobRunner } from './turns.js';
+import { waitByAge, type Handler, type Move } from './run-job.js';
 import { Unfinished, workerJobClass, type MoveListener } from './worker-job.js';
 
 /** The pause before the backend is asked again after a fault. */
@@ -12,22 +13,26 @@ const ASK_AGAIN_MS = 500;
 /** How long closing waits for the backend to record the last outcomes. */
 const RECORD_WITHIN_MS = 2000;
 
+interface Host extends MoveListener {
+  /** Undefined for a job that only another build of the app can run. */
+  handlerOf(job: Job): Handler | undefined;
+}
+
 export interface Consumer {
   /** Takes no more jobs, lets the running ones finish within the limit, then disconnects. */
   stop(): Promise<void>;
 }
 
-export function startConsumer(
-  backend: Backend,
-  settings: QueueSettings,
-  host: JobRunner & MoveListener,
-): Consumer {
+export function startConsumer(backend: Backend, settings: QueueSettings, host: Host): Consumer {
   const link = backend.forWorker();
-  const turns = new Turns(host, settings.lease);
+  const activeJobs = new ActiveJobs(settings.lease, host.onFault);
   const WorkerJob = workerJobClass(backend.bullmq, host);
 
   async function run(job: Job): Promise<void> {
-    const move = await turns.take(job);
+    const handler = host.handlerOf(job);
+    const move: Move = handler
+      ? await activeJobs.run(job, handler)
+      : { to: 'wait', ms: waitByAge(job.timestamp, 1000) };
     if (move.to !== 'done') throw new Unfinished(move);
   }
 
@@ -55,7 +60,7 @@ export function startConsumer(
 
     async stop(): Promise<void> {
       await this.pause(true);
-      await turns.end(settings.shutdownTimeout);
+      await activeJobs.end(settings.shutdownTimeout);
       // A graceful close waits for good on a backend that is down.
       await within(RECORD_WITHIN_MS, this.close(), () => {
         for (const connection of connectionsOf(this)) connection.close(true).catch(host.onFault);
@@ -68,10 +73,10 @@ export function startConsumer(
     ...link.options,
     concurrency: settings.concurrency,
     lockDuration: settings.lease,
-    // `Turns` renews leases, since most of BullMQ 5 does not say which one it failed to renew.
+    // `ActiveJobs` renews leases, since most of BullMQ 5 does not say which one it failed to renew.
     skipLockRenewal: true,
     stalledInterval: Math.ceil(settings.lease / 4),
-    // `Turns` gives up on a job. BullMQ would give up on those that ran beside it too.
+    // `ActiveJobs` gives up on a job. BullMQ would give up on those that ran beside it too.
     maxStalledCount: 2 ** 31 - 1,
     drainDelay: settings.pollInterval / 1000,
     runRetryDelay: ASK_AGAIN_MS,

@@ -1,9 +1,11 @@
+import { Logger } from '@nestjs/common';
 import type { ModulesContainer } from '@nestjs/core';
 import type { Job } from 'bullmq';
 import type { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
+import { FaultLog } from '../nest/log/fault-log.js';
 import { RetryConfigError } from '../settings/setting.js';
 import type { Backend } from './backends/backend.js';
 import { loadBullmq } from './backends/load-bullmq.js';
@@ -15,9 +17,8 @@ import type { QueueSettings } from './deferred-retry.options.js';
 import { enqueue } from './enqueue.js';
 import { Handlers, nameDuringBoot } from './handlers.js';
 import { Producer } from './producer.js';
-import { QueueLog } from './queue-log.js';
-import { moveIfUnknown, runJob, type Handler } from './run-job.js';
-import type { Progress } from './stored-job.js';
+import type { Handler } from './run-job.js';
+import { FORMAT_VERSION, hasKnownFormat, type Progress } from './stored-job.js';
 
 export const DEFERRED_QUEUE = Symbol.for('nestjs-retryable.deferred-queue');
 
@@ -26,7 +27,12 @@ export const queuesByApp = shared('deferred-queues', () => new WeakMap<Runtime, 
 /** An app's queue: stores calls to its `@Deferred` methods, and runs them. */
 export class DeferredQueue {
   readonly producer = new Producer();
-  private configured: { settings: QueueSettings; backend: Backend; log: QueueLog } | undefined;
+  private configured: { settings: QueueSettings; backend: Backend } | undefined;
+  private readonly log = new FaultLog((line) =>
+    new Logger('Deferred').warn(`Queue '${this.configured!.settings.queue}': ${line}`),
+  );
+  private readonly onFault = ({ code, message }: NodeJS.ErrnoException): void =>
+    this.log.report(`The backend reports: ${message || code}`, undefined, code);
   /** Known once all providers have been made. */
   private handlers: Handlers | undefined;
   private consumer: Consumer | undefined;
@@ -52,13 +58,12 @@ export class DeferredQueue {
   }
 
   async configure(settings: QueueSettings): Promise<this> {
-    const log = new QueueLog(settings.queue);
     const bullmq = await loadBullmq(settings.redis ? 'redis' : 'postgres');
     const backend = await (settings.redis
       ? loadRedisBackend(bullmq, settings.redis)
-      : loadPostgresBackend(bullmq, settings.postgres!, log.backendFault));
-    this.configured = { settings, backend, log };
-    this.producer.sendTo({ name: settings.queue, backend, log });
+      : loadPostgresBackend(bullmq, settings.postgres!, this.onFault));
+    this.configured = { settings, backend };
+    this.producer.sendTo({ name: settings.queue, backend, onFault: this.onFault });
     return this;
   }
 
@@ -78,17 +83,14 @@ export class DeferredQueue {
   }
 
   start(): void {
-    const { settings, backend, log } = this.configured!;
+    const { settings, backend } = this.configured!;
     this.check();
     this.producer.open();
     if (!settings.worker) return;
-    const handlerOf = (job: Job): Handler | undefined => this.handlers!.named(job.name);
     this.consumer = startConsumer(backend, settings, {
-      moveIfUnknown: (job) => moveIfUnknown(job, handlerOf(job), log),
-      run: (job) => runJob(job, handlerOf(job)!),
-      runsAtMostOnce: (job) => handlerOf(job)!.plan.policy.idempotent === false,
+      handlerOf: (job) => this.handlerOf(job),
       onDeadLetter: (job, progress) => this.announce(job, progress),
-      onFault: log.backendFault,
+      onFault: this.onFault,
     });
   }
 
@@ -103,6 +105,17 @@ export class DeferredQueue {
     // Its module may have been loaded lazily.
     if (!this.handlers.of(instance, method)) this.handlers = new Handlers(this.modules);
     return this.handlers.of(instance, method)?.name;
+  }
+
+  private handlerOf(job: Job): Handler | undefined {
+    const known = hasKnownFormat(job);
+    const handler = this.handlers!.named(job.name);
+    if (known && handler) return handler;
+    const why = known
+      ? `no @Deferred method here is named ${JSON.stringify(job.name)}`
+      : `its format is not version ${FORMAT_VERSION}`;
+    this.log.report(`Job ${job.id} is left for another worker: ${why}.`, undefined, why);
+    return undefined;
   }
 
   private announce(job: Job, { attempts, reason, error }: Progress): void {

@@ -19,20 +19,17 @@ export function Deferred(options?: DeferredOptions | string): DeferredDecorator 
   return (target, key, descriptor) => {
     const site = new Site('@Deferred', target, key, descriptor);
     if (typeof target === 'function') {
-      throw new RetryConfigError(
-        `${site.nameIn()}: @Deferred is on a static method. Put it on an instance method of a provider.`,
-      );
+      site.refuse('is on a static method. Put it on an instance method of a provider.');
     }
     if (site.below('@Deferred').length > 0) {
-      throw new RetryConfigError(
-        `${site.nameIn()}: @Deferred is there twice, so its job would only store another. Keep one.`,
-      );
+      site.refuse('is there twice, so its job would only store another. Keep one.');
     }
     if (site.below('@Retryable').length > 0) {
       throw new RetryConfigError(
         `${site.nameIn()}: @Retryable is below @Deferred, where it would get one attempt and replace the job's idempotencyKey with one that changes. Give its options to @Deferred instead.`,
       );
     }
+    site.refuseGenerator();
     const method = new DeferredMethod(site, options);
     site.declare(DEFERRED, method);
     // RetryModule checks these at start-up, and so notices when DeferredRetryModule is missing.

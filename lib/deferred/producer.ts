@@ -1,14 +1,18 @@
 import type { Queue, QueueOptions } from 'bullmq';
 import { NoAnswerError, SendQueue } from '../time/send-queue.js';
-import { CONFIRM_WITHIN_MS, type Backend, type ProducerLink } from './backends/backend.js';
+import {
+  CONFIRM_WITHIN_MS,
+  type Backend,
+  type ProducerLink,
+  type ReportFault,
+} from './backends/backend.js';
 import { DeferredQueueError } from './deferred-queue.error.js';
-import type { QueueLog } from './queue-log.js';
 
 /** The queue that the module's options name. */
-export interface Destination {
+interface Destination {
   readonly name: string;
   readonly backend: Backend;
-  readonly log: QueueLog;
+  readonly onFault: ReportFault;
 }
 
 /** Sends commands to the queue. Each is confirmed in its turn or fails with `DeferredQueueError`. */
@@ -61,7 +65,7 @@ export class Producer {
           this.settle(confirmation);
           // ioredis lists the command's arguments, and so the job's, and Nest logs an error's cause.
           Reflect.deleteProperty(cause, 'command');
-          this.destination?.log.backendFault(cause);
+          this.destination?.onFault(cause);
           throw new DeferredQueueError(sentOn?.provesNothingWritten(cause) === false, cause);
         },
       );
@@ -78,14 +82,14 @@ export class Producer {
 
   open(): { link: ProducerLink; queue: Queue } {
     if (this.opened && !this.disconnected) return this.opened;
-    const { name, backend, log } = this.destination!;
+    const { name, backend, onFault } = this.destination!;
     const link = backend.forProducer();
     const queue = new backend.bullmq.Queue(
       name,
       link.options as QueueOptions,
       link.factory as never,
     );
-    queue.on('error', log.backendFault);
+    queue.on('error', onFault);
     this.disconnected = false;
     return (this.opened = { link, queue });
   }

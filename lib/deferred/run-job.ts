@@ -1,16 +1,12 @@
 import type { Job } from 'bullmq';
-import type { Method } from '../engine/call.js';
+import { errorsWithin } from '../classify/causes.js';
+import { storage } from '../context/scope.js';
+import { Call, type Method } from '../engine/call.js';
 import type { Plan } from '../engine/plan.js';
-import type { QueueLog } from './queue-log.js';
-import { runTurn, type TurnResult } from './run-turn.js';
-import {
-  argumentsOf,
-  currentProgress,
-  FORMAT_VERSION,
-  hasKnownFormat,
-  toStoredError,
-  type Progress,
-} from './stored-job.js';
+import { run } from '../engine/retry.js';
+import { CallCancelledError } from '../errors/errors.js';
+import { followPromise } from '../returns/promise.js';
+import { argumentsOf, currentProgress, toStoredError, type Progress } from './stored-job.js';
 
 /** What a job's name stands for in this app. */
 export interface Handler {
@@ -20,75 +16,71 @@ export interface Handler {
   readonly method: Method;
 }
 
-/** Where a job goes after its turn. A job that waits with no `progress` is left as it was. */
+/** Where a job goes from this worker. A job that waits with no `progress` is left as it was. */
 export type Move =
   | { to: 'done' }
   | { to: 'wait'; ms: number; progress?: Progress }
   | { to: 'deadLetters'; progress: Progress };
 
-/** One run of a job's method, or the move that is made instead. */
-export interface Attempt {
-  readonly move: Promise<Move>;
-  /** Ends the attempt, if there is one. */
-  takeAway?(): void;
-}
-
-/** The move for a job that only another build of the app can run. */
-export function moveIfUnknown(
-  job: Job,
-  handler: Handler | undefined,
-  log: QueueLog,
-): Move | undefined {
-  if (!hasKnownFormat(job)) {
-    return leaveAlone(job, log, `its format is not version ${FORMAT_VERSION}`);
-  }
-  if (handler) return undefined;
-  return leaveAlone(job, log, `no @Deferred method here is named ${JSON.stringify(job.name)}`);
-}
-
-export function runJob(job: Job, handler: Handler): Attempt {
+/** Takes a job once round the retry loop, and leaves the loop where it would wait. */
+export async function runJob(job: Job, handler: Handler, takenAway: AbortSignal): Promise<Move> {
   const { attempts, since, waitMs } = currentProgress(job);
-  let args: unknown[];
-  try {
-    args = argumentsOf(job);
-  } catch (damage) {
-    const error = toStoredError(damage);
-    const progress: Progress = { attempts, since, reason: 'unreadable', error };
-    return { move: Promise.resolve({ to: 'deadLetters', progress }) };
-  }
-
-  const { result, takeAway } = runTurn(handler, args, {
-    attempts,
-    waitMs,
-    idempotencyKey: job.id!,
-    elapsedMs: Math.max(0, Date.now() - since),
+  const { plan, instance, method } = handler;
+  const call = new Call(plan, instance, method, [], followPromise, true);
+  Object.assign(call, { attempts, idempotencyKey: job.id, lastWaitMs: waitMs });
+  const progressAfter = (error: unknown): Progress => ({
+    attempts: call.attempts,
+    since,
+    error: toStoredError(error),
   });
-  return {
-    move: result.then((outcome) => moveAfter(outcome, attempts, since)),
-    takeAway,
-  };
-}
-
-function moveAfter(outcome: TurnResult, attemptsBefore: number, since: number): Move {
-  if (outcome.type === 'done') return { to: 'done' };
-  const progress = { attempts: outcome.attempts, since, error: toStoredError(outcome.error) };
-  if (outcome.type === 'stop') {
-    return { to: 'deadLetters', progress: { ...progress, reason: outcome.reason } };
+  try {
+    call.args = argumentsOf(job);
+  } catch (damage) {
+    return { to: 'deadLetters', progress: { ...progressAfter(damage), reason: 'unreadable' } };
   }
-  const { attempts, waitMs } = outcome;
-  const ms = attempts > attemptsBefore ? waitMs : Math.max(waitMs, waitByAge(since, 0));
-  return { to: 'wait', ms, progress: { ...progress, waitMs } };
+
+  let move: Move | undefined;
+  const requeue = (waitMs: number, error: unknown): never => {
+    const ms = call.attempts > attempts ? waitMs : Math.max(waitMs, waitByAge(since, 0));
+    move = { to: 'wait', ms, progress: { ...progressAfter(error), waitMs } };
+    // The next attempt will be another process's. What is left of this one must know that it exists.
+    call.attempts++;
+    call.finish();
+    throw error;
+  };
+  call.scheduler = {
+    wait: (waitMs) => requeue(waitMs, call.failure!.value),
+    beforeStop(why, { value }) {
+      const interrupted = why === 'cancelled' || isOwedToShutdown(plan, value);
+      // That this process is going away says nothing of the job, which another can take up.
+      if (interrupted && call.unsafeWrites === 0) requeue(0, value);
+      const reason = interrupted ? 'unsafeWrite' : why;
+      move = { to: 'deadLetters', progress: { ...progressAfter(value), reason } };
+      return reason;
+    },
+  };
+  takenAway.onabort = () => call.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+
+  const { leftovers } = call;
+  try {
+    await storage.run(undefined, run, call, Math.max(0, Date.now() - since));
+  } catch (error) {
+    // An error that the loop has not judged must not pass for a success, which would delete the job.
+    if (!move) throw error;
+  }
+  // A failed job has no caller who could read them.
+  if (move) leftovers.releaseResponses();
+  return move ?? { to: 'done' };
 }
 
-function leaveAlone(job: Job, log: QueueLog, why: string): Move {
-  log.leftAlone(job.id!, why);
-  return { to: 'wait', ms: waitByAge(job.timestamp, 1000) };
+function isOwedToShutdown({ runtime }: Plan, error: unknown): boolean {
+  return runtime.closed && errorsWithin(error).some((each) => each instanceof CallCancelledError);
 }
 
 /**
- * For a turn with no attempt, which does not advance the backoff. A young job is soon offered again,
- * as in a rolling deploy; an old one costs a look a minute.
+ * For a job that got no attempt, which does not advance the backoff. A young job is soon offered
+ * again, as in a rolling deploy; an old one costs a look a minute.
  */
-function waitByAge(since: number, leastMs: number): number {
+export function waitByAge(since: number, leastMs: number): number {
   return Math.min(Math.max((Date.now() - since) / 10, leastMs), 60_000) * (1 - Math.random() / 2);
 }

@@ -2,7 +2,7 @@
 // changes. Progress is kept in `failedReason`, which BullMQ writes in the same step that moves a job.
 import type { Job } from 'bullmq';
 import { classify } from '../classify/classify.js';
-import { field, isObject } from '../classify/field.js';
+import { field, isObject, numberField } from '../classify/field.js';
 import { summarize, type ErrorSummary } from '../classify/summary.js';
 import type { DeadLetterReason } from '../metrics/events.js';
 import { deserialize, serialize } from '../serialization/serialization.js';
@@ -63,6 +63,20 @@ export function currentProgress(job: Job): Progress {
   const progress = storedProgress(job);
   if (progress && !progress.reason) return progress;
   return { attempts: 0, since: job.attemptsMade > 0 ? Date.now() : job.timestamp };
+}
+
+/**
+ * A stall does not say that the job had begun: it may have been fetched a moment before. Where that
+ * matters, a run is first counted in BullMQ's `progress`. Recording an outcome raises `attemptsMade`,
+ * which voids the count.
+ */
+export function begunRuns({ progress, attemptsMade }: Job): number {
+  const isCurrent = numberField(progress, 'attemptsMade') === attemptsMade;
+  return isCurrent ? (numberField(progress, 'begun') ?? 0) : 0;
+}
+
+export function countRun(job: Job): Promise<void> {
+  return job.updateProgress({ begun: begunRuns(job) + 1, attemptsMade: job.attemptsMade });
 }
 
 export function toStoredError(error: unknown): StoredError {

@@ -1,4 +1,4 @@
-// BullMQ ends a job's turn with `moveToCompleted` or `moveToFailed`, and repeats either until a lost
+// BullMQ lets go of a job with `moveToCompleted` or `moveToFailed`, and repeats either until a lost
 // connection is back. So every move is made there: the worker's own hooks differ between releases.
 import type { Job, JobJson } from 'bullmq';
 import type { Bullmq } from './backends/backend.js';

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
+import { Agent, createServer, get } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { jest } from '@jest/globals';
 import { Global, Injectable, Module, NotFoundException } from '@nestjs/common';
@@ -286,6 +286,44 @@ export function deferredContract(server: () => TestServer) {
       await orders.notify();
       await deadLetter();
       expect(inner).toBe(2);
+    });
+
+    it('free the connection of a response that they left unread, the last one too', async () => {
+      const callee = createServer((_, response) => response.writeHead(503).end('x'.repeat(2e6)));
+      await once(callee.listen(0, '127.0.0.1'), 'listening');
+      const { port } = callee.address() as { port: number };
+      const agent = new Agent({ keepAlive: true, maxSockets: 1 });
+      try {
+        const { orders, deadLetter } = await start({
+          deferred: { backoff: 1, maxAttempts: 3 },
+          async work() {
+            const [response] = await once(get({ host: '127.0.0.1', port, agent }), 'response');
+            throw Object.assign(new Error('Unavailable'), { response });
+          },
+        });
+        await orders.notify();
+        expect(await deadLetter()).toMatchObject({ attempts: 3, reason: 'exhausted' });
+        await eventually(() => expect(Object.keys(agent.sockets)).toEqual([]));
+      } finally {
+        agent.destroy();
+        callee.close();
+      }
+    });
+
+    it('call onRetry on the worker, and a fallback after the last', async () => {
+      const calls: unknown[] = [];
+      const { orders, deadLetter } = await start({
+        deferred: {
+          backoff: 1,
+          maxAttempts: 3,
+          onRetry: ({ attempt }) => sleep(5).then(() => calls.push(attempt)),
+          fallback: (_error, id) => sleep(5).then(() => calls.push(id)),
+        },
+        work: fail,
+      });
+      await orders.notify('order-1');
+      expect(await deadLetter()).toMatchObject({ attempts: 3, reason: 'exhausted' });
+      expect(calls).toEqual([1, 2, 'order-1']);
     });
 
     it('are not used up by a refusal', async () => {
@@ -624,6 +662,32 @@ export function deferredContract(server: () => TestServer) {
       await first.close();
       const second = await start({ module: { queue: first.queue } });
       expect(await second.deadLetter()).toMatchObject({ reason: 'unsafeWrite' });
+    });
+
+    it('hands back an idempotent: false job that it had counted but not begun', async () => {
+      const setup = { deferred: { idempotent: false }, module: { shutdownTimeout: 0 } };
+      const first = await start(setup);
+      const { opened, open } = gate();
+      await first.service.counts();
+      const job = Object.getPrototypeOf(await first.service.queue.add('other', {}, { delay: 1e6 }));
+      const extendLock = Reflect.get(job, 'extendLock');
+      const renewal = jest.spyOn(job, 'extendLock').mockImplementation(function (
+        this: unknown,
+        ...args
+      ) {
+        return opened.then(() => extendLock.apply(this, args));
+      });
+      await first.orders.notify();
+      await eventually(() => expect(renewal).toHaveBeenCalled());
+      const closed = first.close();
+      await sleep(300);
+      open();
+      await closed;
+      renewal.mockRestore();
+
+      const second = await start({ ...setup, module: { queue: first.queue } });
+      await second.reaches({ delayed: 1 });
+      expect([first.runs.length, second.runs.length]).toEqual([0, 1]);
     });
 
     it.each([

@@ -111,6 +111,20 @@ describe('on one method', () => {
     );
   });
 
+  it.each([
+    ['@Deferred', [Deferred()]],
+    ['@Idempotent', [Idempotent({ key: String })]],
+    ['@Idempotent', [Idempotent({ key: String }), Retryable()]],
+  ] as [string, any[]][])('%s refuses a generator, whose call does no work: %#', (name, stack) => {
+    class Orders {
+      async *list() {}
+    }
+    const descriptor = Object.getOwnPropertyDescriptor(Orders.prototype, 'list');
+    expect(() => Reflect.decorate(stack, Orders.prototype, 'list', descriptor)).toThrow(
+      `Orders.list: ${name} is on a generator. Put it on an async method`,
+    );
+  });
+
   it('a second @Deferred is refused', () => {
     expect(() => addMethod(named('Orders'), 'run', 'DD', {})).toThrow('@Deferred is there twice');
   });
