@@ -2,9 +2,10 @@
 // nothing shows which one it was. So a job that has stalled twice is a suspect: it runs apart from
 // the others, and only those runs count against it.
 import type { Job } from 'bullmq';
+import { CallCancelledError } from '../errors/errors.js';
 import { within } from '../time/within.js';
 import type { ReportFault } from './backends/backend.js';
-import { runJob, type Handler, type Move } from './run-job.js';
+import { runJob, type ActiveJob, type Handler, type Move } from './run-job.js';
 import { begunRuns, countRun, currentProgress, toStoredError } from './stored-job.js';
 
 /** One stall is what any `kill -9` leaves behind, and must not slow the jobs that it hit. */
@@ -12,13 +13,6 @@ const STALLS_OF_A_SUSPECT = 2;
 const MOST_STALLS = 10;
 /** The wait of a suspect that meets another, up to twice this. */
 const MAKE_WAY_MS = 250;
-
-interface ActiveJob {
-  readonly job: Job;
-  readonly handler: Handler;
-  /** Takes the job away from this worker. */
-  readonly controller: AbortController;
-}
 
 /** The jobs that this worker has taken: when each may begin, and its lease. */
 export class ActiveJobs {
@@ -38,7 +32,7 @@ export class ActiveJobs {
   }
 
   async run(job: Job, handler: Handler): Promise<Move> {
-    const active = { job, handler, controller: new AbortController() };
+    const active: ActiveJob = { job, handler };
     const move =
       job.stalledCounter < STALLS_OF_A_SUSPECT
         ? (this.reopened?.then(() => this.begin(active)) ?? this.begin(active))
@@ -56,7 +50,7 @@ export class ActiveJobs {
   async end(limitMs: number): Promise<void> {
     this.ending = true;
     await within(limitMs, Promise.allSettled(this.moves.values()), () => {
-      for (const { controller } of this.moves.keys()) controller.abort();
+      for (const active of this.moves.keys()) takeAway(active);
     });
     clearInterval(this.renewals);
   }
@@ -77,9 +71,9 @@ export class ActiveJobs {
   }
 
   private async begin(active: ActiveJob): Promise<Move> {
-    const { job, handler, controller } = active;
+    const { job, handler } = active;
     // A fetch may have been under way when the worker stopped.
-    if (this.ending || controller.signal.aborted) return { to: 'wait', ms: 0 };
+    if (this.ending || active.takenAway) return { to: 'wait', ms: 0 };
     const atMostOnce = handler.plan.policy.idempotent === false;
     if (atMostOnce && begunRuns(job) > 0) {
       return giveUp(job, 'unsafeWrite', 'Its worker went silent, and it is idempotent: false');
@@ -89,9 +83,9 @@ export class ActiveJobs {
       // If the lease still holds after the count, whoever gets the job next will see the count.
       await this.renewLease(active);
       // Recording progress voids the count, or a job that never ran would become a dead letter.
-      if (controller.signal.aborted) return { to: 'wait', ms: 0, progress: currentProgress(job) };
+      if (active.takenAway) return { to: 'wait', ms: 0, progress: currentProgress(job) };
     }
-    return runJob(job, handler, controller.signal);
+    return runJob(active);
   }
 
   private async renewLeases(): Promise<void> {
@@ -104,10 +98,15 @@ export class ActiveJobs {
     this.renewing = false;
   }
 
-  private async renewLease({ job, controller }: ActiveJob): Promise<void> {
+  private async renewLease(active: ActiveJob): Promise<void> {
     // Another worker may have the job by now.
-    if (!(await job.extendLock(job.token!, this.leaseMs))) controller.abort();
+    if (!(await active.job.extendLock(active.job.token!, this.leaseMs))) takeAway(active);
   }
+}
+
+function takeAway(active: ActiveJob): void {
+  active.takenAway = true;
+  active.call?.abort({ cause: 'cancelled', reason: new CallCancelledError() });
 }
 
 function giveUp(job: Job, reason: 'stalled' | 'unsafeWrite', why: string): Move {

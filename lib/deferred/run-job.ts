@@ -16,6 +16,14 @@ export interface Handler {
   readonly method: Method;
 }
 
+/** A job that this worker has taken, until it has lost the lease or a shutdown has run out of time. */
+export interface ActiveJob {
+  readonly job: Job;
+  readonly handler: Handler;
+  call?: Call;
+  takenAway?: boolean;
+}
+
 /** Where a job goes from this worker. A job that waits with no `progress` is left as it was. */
 export type Move =
   | { to: 'done' }
@@ -23,7 +31,8 @@ export type Move =
   | { to: 'deadLetters'; progress: Progress };
 
 /** Takes a job once round the retry loop, and leaves the loop where it would wait. */
-export async function runJob(job: Job, handler: Handler, takenAway: AbortSignal): Promise<Move> {
+export async function runJob(active: ActiveJob): Promise<Move> {
+  const { job, handler } = active;
   const { attempts, since, waitMs } = currentProgress(job);
   const { plan, instance, method } = handler;
   const call = new Call(plan, instance, method, [], followPromise, true);
@@ -59,7 +68,7 @@ export async function runJob(job: Job, handler: Handler, takenAway: AbortSignal)
       return reason;
     },
   };
-  takenAway.onabort = () => call.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+  active.call = call;
 
   const { leftovers } = call;
   try {
