@@ -10,9 +10,9 @@ beforeAll(async () => {
 }, 120_000);
 afterAll(() => server.stop());
 
-async function waitAfter(retryAfter: number) {
+async function waitAfter(retryAfter: number, setup = {}) {
   const work = broken(httpError(429, { 'retry-after': String(retryAfter) }));
-  const { orders, events, logs } = await startApp(server, { deferred: {}, work });
+  const { orders, events, logs } = await startApp(server, { deferred: {}, work, ...setup });
   await orders.notify();
   await eventually(() => expect(events).toMatchObject([{ type: 'retry' }]));
   const { waitMs } = events[0];
@@ -25,6 +25,11 @@ it.each([
   ['of a year for a day only', 365 * 86_400, { waitMs: 24 * HOUR, logged: true }],
 ])('a job waits out a Retry-After %s', async (_, seconds, expected) => {
   expect(await waitAfter(seconds)).toEqual(expected);
+});
+
+it("a job waits as long as a named policy's maxRetryAfter allows", async () => {
+  const setup = { deferred: 'slow', retry: { policies: { slow: { maxRetryAfter: '72h' } } } };
+  expect(await waitAfter(365 * 86_400, setup)).toMatchObject({ waitMs: 72 * HOUR });
 });
 
 it('a job waits until the time that a Retry-After gives as a Unix time', async () => {
