@@ -1,4 +1,5 @@
-import { textField } from '../classify/field.js';
+import { isTimeout } from '../classify/aborts.js';
+import type { Abort } from '../errors/errors.js';
 import { argumentsWhere } from './streams.js';
 
 type Listener = () => void;
@@ -32,12 +33,6 @@ export function signalsAmong(args: unknown[]): AbortSignal[] {
 }
 
 /** A signal that timed out speaks of a slow dependency, and any other of a caller who has left. */
-export function abortBy({ reason }: AbortSignal): {
-  cause: 'deadline' | 'cancelled';
-  reason: unknown;
-} {
-  const timedOut = /^(?:(?:Attempt)?Timeout|DeadlineExceeded)Error$/.test(
-    textField(reason, 'name'),
-  );
-  return { cause: timedOut ? 'deadline' : 'cancelled', reason };
+export function abortBy({ reason }: AbortSignal): Abort {
+  return { cause: isTimeout(reason) ? 'deadline' : 'cancelled', reason };
 }

@@ -1,7 +1,7 @@
 import { IncomingMessage } from 'node:http';
 import { Socket } from 'node:net';
 import { Readable } from 'node:stream';
-import { textField } from '../classify/field.js';
+import { isObject, textField } from '../classify/field.js';
 
 type Shape = Record<string | symbol, unknown>;
 
@@ -26,8 +26,7 @@ export function hasStream(args: unknown[]): boolean {
 
 /** The arguments, and their fields, that pass `test`. */
 export function argumentsWhere(args: unknown[], test: (value: Shape) => boolean): Shape[] {
-  const passes = (value: unknown): value is Shape =>
-    typeof value === 'object' && value !== null && test(value as Shape);
+  const passes = (value: unknown): value is Shape => isObject(value) && test(value as Shape);
   return args.flatMap((arg) => {
     try {
       return [arg, ...fieldsOf(arg)].filter(passes);
@@ -39,7 +38,7 @@ export function argumentsWhere(args: unknown[], test: (value: Shape) => boolean)
 }
 
 function fieldsOf(value: unknown): unknown[] {
-  if (typeof value !== 'object' || value === null || ArrayBuffer.isView(value)) return [];
+  if (!isObject(value) || ArrayBuffer.isView(value)) return [];
   if (Array.isArray(value)) return value.slice(0, MOST_FIELDS);
   // A client or a request links to its socket, which says nothing about what this call has used.
   const shape = value as Shape;
@@ -61,7 +60,6 @@ function isStream(value: Shape): boolean {
     return false;
   return (
     isPipeable(value) ||
-    'readableDidRead' in value ||
     'writableEnded' in value ||
     'headersSent' in value ||
     'bodyUsed' in value ||
@@ -100,5 +98,5 @@ function isIterator(value: Shape): boolean {
 }
 
 function isFastifyReply({ raw }: Shape): boolean {
-  return typeof raw === 'object' && raw !== null && 'headersSent' in raw;
+  return isObject(raw) && 'headersSent' in raw;
 }

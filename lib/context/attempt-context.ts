@@ -38,10 +38,7 @@ export class AttemptContext {
   }
 
   toJSON(): Pick<AttemptContext, 'attempt' | 'remainingMs' | 'retryAllowed'> {
-    return {
-      attempt: this.attempt,
-      remainingMs: this.remainingMs,
-      retryAllowed: this.retryAllowed,
-    };
+    const { attempt, remainingMs, retryAllowed } = this;
+    return { attempt, remainingMs, retryAllowed };
   }
 }

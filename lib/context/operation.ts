@@ -20,8 +20,8 @@ export interface Operation {
   effects?: number;
   /** A request's: one of those turned out to have had none. */
   retractEffect?(): void;
-  /** A call's: whether a later attempt has begun. */
-  hasMovedPast?(attempt: number): boolean;
+  /** A call's, and only a call's: how many of its attempts have begun. */
+  readonly attempts?: number;
   /** A call's: what its attempts' requests have left for a retry to deal with. */
   readonly leftovers?: Leftovers;
 }

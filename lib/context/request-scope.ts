@@ -5,17 +5,18 @@ import type { Runtime, Waiting } from './runtime.js';
 import { TimeLimit } from './time-limit.js';
 import { WorkScope } from './work-scope.js';
 
-/** What an incoming request brings with it. */
-export interface RequestLimits {
-  /** The caller sent the flag. */
-  held: boolean;
-  /** Milliseconds that the caller allows, or `Infinity`. */
-  callerMs: number;
-  /** The same, counted from the last byte of a request that is still arriving. */
-  afterReceiptMs?: number;
-  /** Milliseconds that this service allows, or `Infinity`. */
-  serviceMs: number;
+/** What a caller's headers ask for. */
+export interface CallerLimits {
+  /** The caller sent the flag, which holds the request's calls to one attempt. */
+  readonly held: boolean;
+  /** `Infinity` if the caller set no deadline. */
+  readonly callerMs: number;
+  /** Envoy's timeout for a request that is still arriving. Its clock starts at the last byte. */
+  readonly afterReceiptMs?: number;
 }
+
+/** With the milliseconds that this service allows, or `Infinity`. */
+export type RequestLimits = CallerLimits & { readonly serviceMs: number };
 
 /**
  * An incoming request or message, from its arrival until its answer begins.
@@ -97,7 +98,8 @@ export class RequestScope extends WorkScope implements Incoming {
     // A timer may fire just before the clock agrees.
     limit.dueAt = Math.min(limit.dueAt, now());
     if (this.effects > 0) return this.waits.forEach((wait) => wait.review());
-    for (const dependent of this.dependents ?? []) dependent.outOfCallersTime?.();
+    const calls = [...(this.dependents ?? [])].filter((dependent) => 'attempts' in dependent);
+    for (const call of calls) call.abort({ cause: 'deadline', reason });
     this.controller?.abort(reason);
   }
 

@@ -1,3 +1,4 @@
+import type { Abort } from '../errors/errors.js';
 import { CounterRegistry } from '../metrics/counter-registry.js';
 import { EventHub } from '../metrics/event-hub.js';
 import { Dependencies } from '../protection/dependencies.js';
@@ -16,7 +17,7 @@ export interface HookedCall {
   readonly durable: boolean;
   /** On the clock of `now()`. `totalTimeout` runs from here. */
   startedAt: number;
-  abort(aborted: { cause: 'cancelled'; reason: unknown }): void;
+  abort(aborted: Abort): void;
 }
 
 /** Where a simulation of time and faults plugs in. */

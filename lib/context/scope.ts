@@ -1,4 +1,5 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
+import type { Abort } from '../errors/errors.js';
 import { shared } from '../settings/shared.js';
 import { now } from '../time/clock.js';
 import { stillApply, UNBOUNDED, type Bounds } from './bounds.js';
@@ -22,20 +23,12 @@ export const storage = shared('storage', () => new AsyncLocalStorage<Scope | und
  */
 export const LAPSE_MS = 60_000;
 
-export interface Abort {
-  readonly cause: 'deadline' | 'cancelled';
-  readonly reason: unknown;
-}
-
 /** Work under way in a scope: a call, or an outgoing request. */
 export abstract class Dependent {
   host: Scope | undefined = undefined;
 
   /** The scope was aborted, and has let go of this dependent. Must not throw. */
   abstract abort(aborted: Abort): void;
-
-  /** A call's: a remote caller's deadline has passed, which leaves any other work alone. */
-  outOfCallersTime?(): void;
 }
 
 /** What a scope has learnt from the responses and calls beneath it. */
@@ -255,7 +248,7 @@ export function currentScope(): Scope | undefined {
 
 /** Those of the nearest call that could repeat what is done in `scope`. */
 export function leftoversOf(scope: Scope | undefined): Leftovers | undefined {
-  while (scope && !(scope.operation.hasMovedPast && !scope.operation.finished)) {
+  while (scope && (scope.operation.attempts === undefined || scope.operation.finished)) {
     scope = scope.detached ? undefined : scope.parent;
   }
   return scope?.operation.leftovers;

@@ -4,6 +4,9 @@ import { Scope } from './scope.js';
 
 /** A scope that runs once, and so keeps its own operation. */
 export abstract class WorkScope extends Scope implements Operation {
+  readonly operation: Operation = this;
+  readonly number = 1;
+  idempotent = false;
   idempotencyKey: string | undefined = undefined;
   unsafeWrites = 0;
   abstract readonly keyKeptBy: Operation['keyKeptBy'];
@@ -14,18 +17,6 @@ export abstract class WorkScope extends Scope implements Operation {
     abortable: boolean,
   ) {
     super(parent, abortable);
-  }
-
-  get operation(): Operation {
-    return this;
-  }
-
-  get number(): number {
-    return 1;
-  }
-
-  get idempotent(): boolean {
-    return false;
   }
 
   get finished(): boolean {

@@ -2,7 +2,7 @@
 // nothing shows which one it was. So a job that has stalled twice is a suspect: it runs apart from
 // the others, and only those runs count against it.
 import type { Job } from 'bullmq';
-import { CallCancelledError } from '../errors/errors.js';
+import { cancellation } from '../errors/errors.js';
 import { within } from '../time/within.js';
 import type { ReportFault } from './backends/backend.js';
 import { runJob, type ActiveJob, type Handler, type Move } from './run-job.js';
@@ -106,7 +106,7 @@ export class ActiveJobs {
 
 function takeAway(active: ActiveJob): void {
   active.takenAway = true;
-  active.call?.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+  active.call?.abort(cancellation());
 }
 
 function giveUp(job: Job, reason: 'stalled' | 'unsafeWrite', why: string): Move {

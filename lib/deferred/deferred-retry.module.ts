@@ -32,6 +32,7 @@ const UNCONFIGURED_QUEUE = Symbol.for('nestjs-retryable.unconfigured-deferred-qu
 
 @Module({})
 export class DeferredRetryModule implements OnApplicationShutdown {
+  /** @internal */
   constructor(@Inject(DEFERRED_QUEUE) private readonly queue: DeferredQueue) {}
 
   /** Gives the app's `@Deferred` methods their queue. Import it once, beside `RetryModule.forRoot`. */

@@ -44,6 +44,7 @@ const JOB_ID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;
 export class DeferredRetryService {
   private readonly producer: Producer;
 
+  /** @internal */
   constructor(@Inject(DEFERRED_QUEUE) { producer }: DeferredQueue) {
     this.producer = producer;
   }

@@ -30,6 +30,6 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
 }
 
 function wasRepeated(scope: Scope | undefined): boolean {
-  while (scope && !scope.operation.hasMovedPast?.(scope.number)) scope = scope.parent;
+  while (scope && (scope.operation.attempts ?? 1) <= scope.number) scope = scope.parent;
   return scope !== undefined;
 }

@@ -16,14 +16,6 @@ export function announceRetry(call: Call, waitMs: number): void {
   });
 }
 
-export function announceHedge({ plan, attempts }: Call): void {
-  plan.runtime.events.emit({ type: 'hedge', method: plan.name, attempt: attempts + 1 });
-}
-
-export function announceRecovery({ plan, attempts }: Call): void {
-  plan.runtime.events.emit({ type: 'recovered', method: plan.name, attempts });
-}
-
 export function announceStop(
   call: Call,
   failure: Failure,

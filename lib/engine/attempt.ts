@@ -1,9 +1,9 @@
 import type { Bounds } from '../context/bounds.js';
 import type { Operation } from '../context/operation.js';
 import type { Runtime } from '../context/runtime.js';
-import { LAPSE_MS, Scope, type Abort } from '../context/scope.js';
+import { LAPSE_MS, Scope } from '../context/scope.js';
 import { TimeLimit } from '../context/time-limit.js';
-import { AttemptTimeoutError, DeadlineExceededError } from '../errors/errors.js';
+import { AttemptTimeoutError, DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency, Outcome } from '../protection/dependency.js';
 import { now } from '../time/clock.js';

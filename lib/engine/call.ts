@@ -1,14 +1,7 @@
 import { Leftovers } from '../context/leftovers.js';
 import type { Operation } from '../context/operation.js';
-import {
-  activeScope,
-  leftoversOf,
-  storage,
-  type Abort,
-  type Dependent,
-  type Scope,
-} from '../context/scope.js';
-import { DeadlineExceededError } from '../errors/errors.js';
+import { activeScope, leftoversOf, storage, type Dependent, type Scope } from '../context/scope.js';
+import { DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency, RetryBudget } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
@@ -109,10 +102,6 @@ export class Call implements Operation, Dependent {
     return Math.min(this.ownDeadline, this.above?.deadline ?? Infinity);
   }
 
-  hasMovedPast(attempt: number): boolean {
-    return this.attempts > attempt;
-  }
-
   /** Past `detached` too: such a call may still be awaited by an attempt that takes up a slot. */
   admissionsAbove(): Admission[] {
     const admissions: Admission[] = [];
@@ -140,10 +129,6 @@ export class Call implements Operation, Dependent {
     this.aborted = { cause, reason: isOwn ? reason : new DeadlineExceededError() };
     this.flagAbortedScopes();
     this.activity?.abort(this.aborted);
-  }
-
-  outOfCallersTime(): void {
-    this.abort({ cause: 'deadline', reason: undefined });
   }
 
   /** Undoes `open`. */

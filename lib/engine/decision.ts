@@ -8,12 +8,10 @@ import { BUILT_IN_POLICY } from '../policy/policy.js';
 import type { Outcome } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
-import type { Call as MutableCall } from './call.js';
+import type { Call } from './call.js';
 import type { Failure } from './failure.js';
 
 // Every rule about whether and when a call is retried. Nothing here changes any state.
-
-type Call = Readonly<MutableCall>;
 
 /** A refusal costs no time, so without a wait an endless call would spin on it. */
 const LEAST_WAIT_AFTER_REFUSAL_MS = 50;
@@ -49,7 +47,7 @@ function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
   if (forced && !(failure.refused && waitsOut)) return forced;
   if (call.attempts >= maxAttemptsFor(call, failure)) return 'exhausted';
   const heedsFlag = !waitsOut && policy.retryAt !== 'everyLevel';
-  if (classification.vetoed || (heedsFlag && failure.flagged)) return 'retryNotAllowed';
+  if (failure.vetoed || (heedsFlag && failure.flagged)) return 'retryNotAllowed';
   const tooLong = !waitsOut && (classification.retryAfterMs ?? 0) > policy.maxRetryAfter;
   return restraintOn(call) ?? (tooLong ? 'retryAfterTooLong' : undefined);
 }
@@ -198,8 +196,7 @@ export function runsFallback(call: Call, failure: Failure, reason: StopReason): 
  * call and request that could repeat it has counted it.
  */
 export function raisesFlag(call: Call, failure: Failure, reason: StopReason): boolean {
-  if (failure.classification.flagged || (failure.classification.vetoed && failure.rule))
-    return true;
+  if (failure.classification.flagged || failure.vetoed) return true;
   if (call.plan.policy.retryAt === 'everyLevel' || !failure.rule) return false;
   const switchedOff = reason === 'retryNotAllowed' && !call.plan.runtime.retriesEnabled;
   const heldBack = failure.refused || reason === 'budget' || reason === 'retryAfterTooLong';

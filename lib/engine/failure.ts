@@ -56,6 +56,14 @@ export class Failure {
     return this;
   }
 
+  /** A server that forbids a retry of a 401 cannot know that `onRetry` fetches a new token. */
+  get vetoed(): boolean {
+    const { value, classification, rule } = this;
+    const isNamed = (each: Matcher): boolean =>
+      each.namesStatus && each.matches(value, classification);
+    return classification.vetoed && rule !== undefined && !rule.when.some(isNamed);
+  }
+
   get flagged(): boolean {
     return this.classification.flagged || this.feedback?.flagged === true;
   }
@@ -87,27 +95,7 @@ export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failu
   const refusal = errorsWithin(error).find((each) => flaggedRefusals.has(each as object));
   if (refusal) attempt.raiseFlag((refusal as RefusalError).retryAfterMs);
   const classification = classifyIn(attempt, error);
-  return failureOf(error, false, classification, ruleFor(plan, error, classification), attempt);
-}
-
-function failureOf(
-  value: unknown,
-  returned: boolean,
-  classification: Classification,
-  rule: Rule | undefined,
-  attempt: Attempt,
-): Failure {
-  // A server that forbids a retry of a 401 cannot know that `onRetry` fetches a new token.
-  const overruled =
-    classification.vetoed &&
-    rule?.when.some((each) => each.namesStatus && each.matches(value, classification));
-  return new Failure(
-    value,
-    returned,
-    overruled ? { ...classification, vetoed: false } : classification,
-    rule,
-    attempt,
-  );
+  return new Failure(error, false, classification, ruleFor(plan, error, classification), attempt);
 }
 
 /** Undefined if the result is a success. */
@@ -115,7 +103,9 @@ export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Fai
   const { retryOnResult } = plan.policy;
   if (retryOnResult === false) return undefined;
   try {
-    const suspect = retryOnResult ? refusePromise(retryOnResult(result)) : isFailedResponse(result);
+    const suspect = retryOnResult
+      ? refusePromise(retryOnResult(result))
+      : isResponse(result) && result.status >= 400;
     if (!suspect) return undefined;
   } catch (fault) {
     if (retryOnResult) plan.reportFault('retryOnResult', fault);
@@ -123,7 +113,7 @@ export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Fai
   }
   const classification = isResponse(result) ? classifyIn(attempt, result) : classify(result);
   const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, classification);
-  return rule && failureOf(result, true, classification, rule, attempt);
+  return rule && new Failure(result, true, classification, rule, attempt);
 }
 
 function ruleFor(plan: Plan, error: unknown, classification: Classification): Rule | undefined {
@@ -152,8 +142,4 @@ function firstRule(
     (matcher.namesConflict || !mustBeNamed) && matcher.matches(error, classification);
   const rule = policy.retryOn.find(({ when }) => when.some(matches));
   return rule ?? (error instanceof AttemptTimeoutError ? BY_POLICY : undefined);
-}
-
-function isFailedResponse(value: unknown): boolean {
-  return isResponse(value) && value.status >= 400;
 }

@@ -1,10 +1,8 @@
 import { AsyncResource } from 'node:async_hooks';
 import { hasStream } from '../arguments/streams.js';
-import type { Abort } from '../context/scope.js';
-import { CallCancelledError } from '../errors/errors.js';
+import { cancellation, type Abort } from '../errors/errors.js';
 import { NOT_SET, type Alarm } from '../time/alarms.js';
 import { chooseDependency, startAttempt } from './start-attempt.js';
-import { announceHedge } from './announcements.js';
 import type { Attempt } from './attempt.js';
 import type { Call } from './call.js';
 import { obstacleToRetry } from './decision.js';
@@ -67,14 +65,14 @@ class Hedges implements Alarm {
   private failed(failure: Failure): void {
     if (this.call.finished) return;
     if (this.running.size === 0 || !failure.rule) {
-      this.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+      this.abort(cancellation());
       return this.resolve(failure);
     }
     // Another may yet succeed. A server that asks for a pause gets no more of them.
     if (failure.classification.retryAfterMs !== undefined)
       this.call.plan.runtime.alarms.clear(this);
     // A flag on one attempt forbids a repeat of the call, whichever attempt is the last to fail.
-    if (failure.flagged || failure.classification.vetoed) {
+    if (failure.flagged || failure.vetoed) {
       for (const attempt of this.running) attempt.flagged = true;
     }
     if (failure.returned && failure !== this.call.failure) discard(failure.value);
@@ -89,7 +87,9 @@ class Hedges implements Alarm {
     if (budget?.tryPay() === false) return;
     const admission = call.dependency!.admit(call);
     if (!(admission && 'reason' in admission)) {
-      if (!admission?.queued) announceHedge(call);
+      const { runtime, name: method } = call.plan;
+      if (!admission?.queued)
+        runtime.events.emit({ type: 'hedge', method, attempt: call.attempts + 1 });
       // A listener may have ended the call.
       if (!admission?.queued && !call.aborted) return startAttempt(call, admission);
       admission?.undo();

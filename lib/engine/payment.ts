@@ -16,7 +16,8 @@ export function pay(call: Call): StopReason | Promise<StopReason | undefined> | 
   if (obstacle) return obstacle;
   if (!chooseDependency(call)) return 'notRetryable';
   // After a refusal, the first attempt is still to come.
-  const budget = call.attempts > 0 ? budgetOf(call) : undefined;
+  const pays = call.attempts > 0 && call.plan.runtime.budgetsEnabled;
+  const budget = pays ? call.dependency!.budget : undefined;
   if (budget && !budget.tryPay()) return awaitBudget(call, budget);
   call.paidBy = budget;
   return undefined;
@@ -26,10 +27,6 @@ export function pay(call: Call): StopReason | Promise<StopReason | undefined> | 
 export function refund(call: Call): void {
   call.paidBy?.refund();
   call.paidBy = undefined;
-}
-
-function budgetOf({ plan, dependency }: Call): RetryBudget | undefined {
-  return plan.runtime.budgetsEnabled ? dependency!.budget : undefined;
 }
 
 async function awaitBudget(call: Call, budget: RetryBudget): Promise<StopReason | undefined> {

@@ -4,11 +4,7 @@ import { field } from '../classify/field.js';
 
 /** By its tag, which also holds for undici's own class and does not load fetch. */
 export function isResponse(value: unknown): value is Response {
-  return (
-    typeof value === 'object' &&
-    value !== null &&
-    (value as { [Symbol.toStringTag]?: unknown })[Symbol.toStringTag] === 'Response'
-  );
+  return (value as { [Symbol.toStringTag]?: unknown } | null)?.[Symbol.toStringTag] === 'Response';
 }
 
 /** Frees the connection of a result that nobody will read. */
@@ -22,10 +18,6 @@ export function discard(result: unknown): void {
 
 /** Whether a caller who gets `outcome` may read a response through it, as through a client's error. */
 export function holdsResponse(outcome: unknown): boolean {
-  const parts = (error: unknown): unknown[] => [
-    error,
-    field(error, 'response'),
-    field(error, '$response'),
-  ];
+  const parts = (error: unknown): unknown[] => [error, field(error, 'response')];
   return hasStream(errorsWithin(outcome).flatMap(parts));
 }

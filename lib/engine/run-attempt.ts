@@ -1,9 +1,8 @@
 import { tellsOfSpentBody } from '../arguments/streams.js';
 import { storage } from '../context/scope.js';
 import { enterWriteShownBy } from '../context/writes.js';
-import { AttemptTimeoutError, CallCancelledError } from '../errors/errors.js';
+import { AttemptTimeoutError, cancellation } from '../errors/errors.js';
 import { now } from '../time/clock.js';
-import { announceRecovery } from './announcements.js';
 import type { Attempt } from './attempt.js';
 import type { Call, Method } from './call.js';
 import { isCausedByCaller, outcomeOf } from './decision.js';
@@ -63,7 +62,7 @@ function settlementOf(call: Call, attempt: Attempt, result: unknown): Promise<un
 export function accept(call: Call, attempt: Attempt, value: unknown): Failure | undefined {
   if (attempt.aborted) return threw(call, attempt, attempt.aborted.reason);
   attempt.end();
-  const { counters } = call.plan;
+  const { counters, runtime, name } = call.plan;
   if (attempt.fallbackFor) {
     counters.countStop('fallbacks', attempt.fallbackFor);
     return finish(call);
@@ -75,12 +74,11 @@ export function accept(call: Call, attempt: Attempt, value: unknown): Failure | 
   const { activity } = call;
   finish(call);
   // Any hedges beside it have lost.
-  if (activity !== attempt)
-    activity?.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+  if (activity !== attempt) activity?.abort(cancellation());
   attempt.report('success');
   if (attempt.number > 1) {
     counters.successesAfterRetry++;
-    announceRecovery(call);
+    runtime.events.emit({ type: 'recovered', method: name, attempts: call.attempts });
   }
   return undefined;
 }

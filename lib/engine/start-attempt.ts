@@ -22,7 +22,7 @@ export function chooseDependency(call: Call): boolean {
   }
 }
 
-/** Asks the dependency's gates for leave to start an attempt. Undefined if it has no gates. */
+/** Asks the dependency's gates to let an attempt start. Undefined if it has no gates. */
 export function admit(call: Call): Admission | Failure | undefined {
   const obstacle = obstacleToAttempt(call);
   if (obstacle) return failureFor(call, obstacle);
@@ -57,10 +57,8 @@ export async function awaitTurn(
     return (stopped) => stopped && admission.undo();
   });
   if (!interrupted) return started;
-  return onFailure(
-    call,
-    refusal ? forcedFailure(interrupted, refusal) : failureFor(call, interrupted),
-  );
+  const failure = refusal ? forcedFailure(interrupted, refusal) : failureFor(call, interrupted);
+  return onFailure(call, failure);
 }
 
 /** What a call ends with when something stops it between attempts: mostly its last failure. */
@@ -86,9 +84,7 @@ export function startAttempt(call: Call, admission: Admission | undefined): Atte
   call.activity = attempt;
   attempt.dependency = call.dependency;
   attempt.admission = admission;
-  if (admission !== undefined || call.abortable) {
-    attempt.startClock(call.ownDeadline);
-  }
+  if (admission !== undefined || call.abortable) attempt.startClock(call.ownDeadline);
   if (policy.idempotent === false) beginWrite(attempt);
   return attempt;
 }

@@ -1,6 +1,6 @@
 import { abortBy, signalsAmong, watchSignal } from '../arguments/signals.js';
 import type { Waiting } from '../context/runtime.js';
-import type { Abort } from '../context/scope.js';
+import type { Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { NOT_SET, type Alarm } from '../time/alarms.js';
 import type { Call } from './call.js';

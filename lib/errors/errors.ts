@@ -41,6 +41,16 @@ export class CallCancelledError extends RetryError {
   }
 }
 
+/** What ends work from outside, and the error with which it then fails. */
+export interface Abort {
+  readonly cause: 'deadline' | 'cancelled';
+  readonly reason: unknown;
+}
+
+export function cancellation(): Abort {
+  return { cause: 'cancelled', reason: new CallCancelledError() };
+}
+
 /** The list of gates, protection/gates.ts, adds a key for each gate. */
 export interface RefusalReasons {}
 export type RefusalReason = keyof RefusalReasons;

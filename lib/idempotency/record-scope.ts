@@ -16,11 +16,9 @@ export class RecordScope extends WorkScope {
   readonly ignoresFlags = true;
   handlerBegan = false;
   /** The unsettled attempts of a `@Retryable` on the same method. One that timed out runs on. */
-  readonly attempts = new Set<Promise<unknown>>();
+  readonly unsettled = new Set<Promise<unknown>>();
   /** What such an attempt returned after its time was up. */
   late: { value: unknown } | undefined = undefined;
-  /** That `@Retryable` has `idempotent: true`. */
-  declaredIdempotent = false;
 
   constructor(
     runtime: Runtime,
@@ -29,10 +27,6 @@ export class RecordScope extends WorkScope {
   ) {
     super(runtime, storage.getStore(), true);
     this.idempotencyKey = idempotencyKey;
-  }
-
-  override get idempotent(): boolean {
-    return this.declaredIdempotent;
   }
 
   protected narrow({ heldBy, flaggedBy }: Bounds): Bounds {
@@ -58,7 +52,7 @@ export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Meth
     const scope = attempt?.parent as RecordScope | undefined;
     if (!attempt || scope?.claimedFor !== method) return body.apply(this, args);
     attempt.operation.idempotencyKey = scope.idempotencyKey;
-    scope.declaredIdempotent = attempt.operation.idempotent;
+    scope.idempotent = attempt.operation.idempotent;
     const result = body.apply(this, args);
     if (typeof field(result, 'then') !== 'function') return result;
     // A query builder would run again for each `then`.
@@ -68,8 +62,8 @@ export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Meth
     };
     const settled: Promise<unknown> = promise
       .then(keepIfLate, () => {})
-      .then(() => scope.attempts.delete(settled));
-    scope.attempts.add(settled);
+      .then(() => scope.unsettled.delete(settled));
+    scope.unsettled.add(settled);
     return promise;
   };
 }

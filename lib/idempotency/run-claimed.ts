@@ -60,8 +60,8 @@ export async function releaseOnceSettled(
 ): Promise<void> {
   const conclude = (): Promise<void> =>
     scope.late ? claim.finish(toStored({ failed: false, ...scope.late })) : claim.release();
-  if (scope.attempts.size === 0) return conclude();
-  void Promise.all(scope.attempts).then(conclude);
+  if (scope.unsettled.size === 0) return conclude();
+  void Promise.all(scope.unsettled).then(conclude);
 }
 
 /** Whether a later request may fare better than one that got this answer. */

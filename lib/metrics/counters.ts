@@ -50,19 +50,8 @@ export class Counters {
   }
 
   read(): MethodMetrics {
-    const { attempts, retries, successes, successesAfterRetry, failures, fallbacks, inFlight } =
-      this;
-    return {
-      calls: successes + failures + fallbacks + inFlight,
-      attempts,
-      retries,
-      successes,
-      successesAfterRetry,
-      failures,
-      fallbacks,
-      inFlight,
-      stopped: { ...this.stopped },
-      duration: this.durations.read(),
-    };
+    const { durations, stopped, ...counts } = this as Counters;
+    const calls = counts.successes + counts.failures + counts.fallbacks + counts.inFlight;
+    return { calls, ...counts, stopped: { ...stopped }, duration: durations.read() };
   }
 }

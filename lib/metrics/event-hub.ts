@@ -11,8 +11,6 @@ const diagnostics = channel(RETRY_CHANNEL);
 export class EventHub {
   /** Replaced rather than changed, so a listener that subscribes anew does not get the same event again. */
   private listeners: readonly ((event: RetryEvent) => void)[] = [];
-  /** Bounded as the counters' names are. Dependencies' names are not, and seldom have an event. */
-  private readonly publicMethods = new Map<string, string>();
 
   /** Returns the function that stops listening. */
   listen(listener: (event: RetryEvent) => void): () => void {
@@ -24,7 +22,7 @@ export class EventHub {
 
   /** Takes the event over: the name in it is changed to its public form. */
   emit(event: RetryEvent): void {
-    if ('method' in event) event.method = this.publicMethod(event.method);
+    if ('method' in event) event.method = publicName(event.method);
     else event.dependency = publicName(event.dependency);
     for (const listener of this.listeners) {
       try {
@@ -34,11 +32,5 @@ export class EventHub {
       }
     }
     if (diagnostics.hasSubscribers) diagnostics.publish(event);
-  }
-
-  private publicMethod(name: string): string {
-    let shown = this.publicMethods.get(name);
-    if (shown === undefined) this.publicMethods.set(name, (shown = publicName(name)));
-    return shown;
   }
 }

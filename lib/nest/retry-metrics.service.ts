@@ -18,6 +18,7 @@ export class RetryMetricsService {
   readonly events$: Observable<RetryEvent>;
   private readonly runtime: Runtime;
 
+  /** @internal */
   constructor(@Inject(APP_BINDING) { runtime }: Binding) {
     this.runtime = runtime;
     this.events$ = new Observable((events) => runtime.events.listen((event) => events.next(event)));

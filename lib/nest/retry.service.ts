@@ -17,6 +17,7 @@ import { APP_BINDING } from './tokens.js';
 export class RetryService {
   private readonly plans: FunctionPlans;
 
+  /** @internal */
   constructor(@Inject(APP_BINDING) private readonly binding: Binding) {
     this.plans = new FunctionPlans(binding);
   }

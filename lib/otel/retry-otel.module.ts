@@ -6,7 +6,7 @@ import { loadPeer, peerTooOld } from '../settings/load-peer.js';
 import { readOptions } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import { exporterModule } from '../telemetry/exporter-module.js';
-import { Instruments } from './instruments.js';
+import { Meters } from './meters.js';
 import { attributesOf, SPAN_EVENT } from './span-events.js';
 
 const API = '@opentelemetry/api';
@@ -54,18 +54,17 @@ async function start(app: Binding, options: unknown): Promise<() => void> {
   const { metrics, trace } = await loadPeer(owner, API, () => import('@opentelemetry/api'));
   // The API exports neither its version nor its package.json. Metrics came with 1.3.0.
   if (!metrics) throw peerTooOld(owner, API, '1.3.0', 'an older one, without metrics');
-  const instruments = Instruments.of(meterProvider ?? metrics.getMeterProvider());
-  instruments.add(app);
+  const meters = Meters.of(meterProvider ?? metrics.getMeterProvider());
+  meters.add(app);
 
   const stopListening = app.runtime.events.listen((event) => {
     if (event.type !== 'retry' && event.type !== 'hedge') return;
-    if (event.type === 'retry')
-      instruments.waits.record(event.waitMs / 1000, { method: event.method });
+    if (event.type === 'retry') meters.waits.record(event.waitMs / 1000, { method: event.method });
     const span = trace.getActiveSpan();
     if (span?.isRecording()) span.addEvent(SPAN_EVENT, attributesOf(event));
   });
   return () => {
     stopListening();
-    instruments.remove(app);
+    meters.remove(app);
   };
 }

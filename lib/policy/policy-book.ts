@@ -57,9 +57,8 @@ export class PolicyBook {
     const layer = this.policies.get(policy);
     if (layer) return layer;
     const hint =
-      this.policies.size > 0
-        ? suggest(policy, [...this.policies.keys()])
-        : 'Define it in RetryModule.forRoot({ policies }).';
+      suggest(policy, [...this.policies.keys()]) ||
+      'Define it in RetryModule.forRoot({ policies }).';
     return setting.reject(policy, `There is no such policy. ${hint}`);
   }
 }

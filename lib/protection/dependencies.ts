@@ -82,14 +82,8 @@ export class Dependencies {
   private find(name: string, operation: string): Dependency {
     const dependency = this.byName.get(name);
     if (dependency) return dependency;
-    const known = [...this.byName.keys()];
-    const hint =
-      typeof name === 'string' && known.length > 0 && known.length <= MAX_NAMES_IN_A_HINT
-        ? suggest(name, known)
-        : 'RetryMetricsService.snapshot() lists the known ones.';
-    return new Setting(`RetryService.${operation}`, 'the name').reject(
-      name,
-      `There is no such dependency. ${hint}`,
-    );
+    const hint = suggest(name, [...this.byName.keys()], MAX_NAMES_IN_A_HINT);
+    const fix = `There is no such dependency. ${hint || 'RetryMetricsService.snapshot() lists the known ones.'}`;
+    return new Setting(`RetryService.${operation}`, 'the name').reject(name, fix);
   }
 }

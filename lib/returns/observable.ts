@@ -4,7 +4,7 @@ import type { Attempt } from '../engine/attempt.js';
 import type { Call } from '../engine/call.js';
 import { decide } from '../engine/decision.js';
 import { accept, NO_VALUE } from '../engine/run-attempt.js';
-import { CallCancelledError } from '../errors/errors.js';
+import { cancellation } from '../errors/errors.js';
 import { followPromise } from './promise.js';
 
 /** What the call comes to when its subscriber already has the stream. */
@@ -34,7 +34,7 @@ export function deliverTo(
     };
   };
   subscriber.add(() => {
-    if (!call.finished) call.abort({ cause: 'cancelled', reason: new CallCancelledError() });
+    if (!call.finished) call.abort(cancellation());
   });
   if (subscriber.closed) return;
   run(call).then(

@@ -23,8 +23,9 @@ export function readRecord(value: unknown, setting: Setting): Record<string, unk
     : setting.reject(value, 'Use an object.');
 }
 
-/** A sentence that points from a wrong name to the known ones. */
-export function suggest(name: string, known: string[]): string {
+/** A sentence that points from a wrong name to the known ones, unless there are none or over `most`. */
+export function suggest(name: string, known: string[], most: number = Infinity): string {
+  if (typeof name !== 'string' || known.length === 0 || known.length > most) return '';
   const nearest = closest(name, known);
   return distance(name.toLowerCase(), nearest.toLowerCase()) <= 2
     ? `Did you mean '${nearest}'?`

@@ -95,14 +95,9 @@ function nameTestReader(known: string[]): Reader<NameTest> {
     const names = new Set([value].flat().map((name) => readName(name, setting)));
     for (const name of names) {
       if (known.includes(name)) continue;
-      const hint =
-        known.length > 0 && known.length <= MOST_NAMES_SHOWN
-          ? `${suggest(name, known.map(publicName))} `
-          : '';
-      setting.reject(
-        name,
-        `There is no such dependency. ${hint}For a name that is made at run time, give a function.`,
-      );
+      const hint = suggest(name, known.map(publicName), MOST_NAMES_SHOWN);
+      const fix = `${hint} For a name that is made at run time, give a function.`.trim();
+      setting.reject(name, `There is no such dependency. ${fix}`);
     }
     return (name) => names.has(name);
   };

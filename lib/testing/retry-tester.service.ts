@@ -13,6 +13,7 @@ export const NAME_METHODS = Symbol('name methods');
 /** Injects faults, and tells what happened. A method goes by its name in metrics: `Class.method`. */
 @Injectable()
 export class RetryTester {
+  /** @internal */
   constructor(
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(NAME_METHODS) private readonly nameMethods: () => void,
@@ -51,11 +52,8 @@ export class RetryTester {
     if (!this.names().includes(name)) this.nameMethods();
     const names = this.names();
     if (names.includes(name)) return name;
-    const hint = names.length > 0 ? `${suggest(name, names)} ` : '';
-    return setting.reject(
-      name,
-      `No provider has such a @Retryable method. ${hint}List any other name in RetryTestingModule.forRoot({ names }).`,
-    );
+    const fix = `${suggest(name, names)} List any other name in RetryTestingModule.forRoot({ names }).`;
+    return setting.reject(name, `No provider has such a @Retryable method. ${fix.trim()}`);
   }
 
   private names(): string[] {

@@ -1,5 +1,6 @@
 import { isObject } from '../classify/field.js';
 import { FLAG_HEADER, hasFlag, headerValues } from '../classify/headers.js';
+import type { CallerLimits } from '../context/request-scope.js';
 import type { Scope } from '../context/scope.js';
 import { now } from '../time/clock.js';
 import { settingsOf } from './options.js';
@@ -20,16 +21,6 @@ const GRPC_UNIT_MS: Record<string, number> = {
   u: 1e-3,
   n: 1e-6,
 };
-
-/** What a caller's headers ask for. */
-export interface CallerLimits {
-  /** The caller sent the flag, which holds the request's calls to one attempt. */
-  readonly held: boolean;
-  /** `Infinity` if the caller set no deadline. */
-  readonly callerMs: number;
-  /** Envoy's timeout for a request that is still arriving. Its clock starts at the last byte. */
-  readonly afterReceiptMs?: number;
-}
 
 export const NO_LIMITS: CallerLimits = Object.freeze({ held: false, callerMs: Infinity });
 

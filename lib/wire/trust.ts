@@ -1,10 +1,10 @@
 import { LRUCache } from 'lru-cache';
-import type { RequestLimits } from '../context/request-scope.js';
+import type { CallerLimits, RequestLimits } from '../context/request-scope.js';
 import type { Runtime } from '../context/runtime.js';
 import { refusePromise } from '../settings/user-function.js';
 import { urlOfHost } from './addresses.js';
 import { settingsOf, type PropagationSettings } from './options.js';
-import { NO_LIMITS, readCallerLimits, type CallerLimits } from './request-headers.js';
+import { NO_LIMITS, readCallerLimits } from './request-headers.js';
 
 /** An address, which may have a port. Undefined on a Unix socket, and behind a broker. */
 type Peer = string | undefined;

@@ -3,7 +3,8 @@ import { Observable, throwError, type Subscriber, type Subscription } from 'rxjs
 import { neverConnected } from '../../classify/unsent.js';
 import { LastResponse } from '../../context/last-response.js';
 import { refusalIn } from '../../context/refusal.js';
-import { activeScope, storage, type Abort, type Scope } from '../../context/scope.js';
+import { activeScope, storage, type Scope } from '../../context/scope.js';
+import type { Abort } from '../../errors/errors.js';
 import { beginWrite, NO_REPLY } from '../../context/writes.js';
 import { currentSender, headersFor } from '../../wire/sender.js';
 import type { Instrument } from '../instrument.js';

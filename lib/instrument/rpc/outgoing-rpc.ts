@@ -1,7 +1,8 @@
 import type { ResponseSignals } from '../../classify/response-signals.js';
 import { LastResponse } from '../../context/last-response.js';
 import { refusalIn } from '../../context/refusal.js';
-import { activeScope, Dependent, type Abort, type Scope } from '../../context/scope.js';
+import { activeScope, Dependent, type Scope } from '../../context/scope.js';
+import type { Abort } from '../../errors/errors.js';
 import { beginWrite, NO_REPLY, type Write } from '../../context/writes.js';
 
 /** An RPC does not say whether it writes, so it counts as a write for as long as it has no answer. */

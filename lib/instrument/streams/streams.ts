@@ -5,6 +5,7 @@ import { field } from '../../classify/field.js';
 import { storage } from '../../context/scope.js';
 import { noteRead } from '../http-client/spent-bodies.js';
 import type { Instrument } from '../instrument.js';
+import { symbolField } from '../internals.js';
 import { ignoreErrors, type AnyMethod } from '../patch.js';
 
 /** axios, got and the SDKs hide a body's stream from the request, so this listens at the stream. */
@@ -31,15 +32,14 @@ export const nodeStreams: Instrument = {
 
 function noteReading(stream: object): void {
   const scope = storage.getStore();
-  if (!scope?.operation.hasMovedPast) return;
+  if (scope?.operation.attempts === undefined) return;
   ignoreErrors(() => isConnection(stream) || noteRead(scope, sourceOf(stream)));
 }
 
 /** Streams of one open file share its position, unless they are given a `start`. */
 function sourceOf(stream: object): object {
   if (!(stream instanceof ReadStream) || field(stream, 'start') !== undefined) return stream;
-  const key = Object.getOwnPropertySymbols(stream).find((key) => key.description === 'kHandle');
-  return (key && (Reflect.get(stream, key) as object | undefined)) ?? stream;
+  return symbolField(stream, 'kHandle') ?? stream;
 }
 
 /** A driver listens anew to its socket, or to the messages parsed from it, for each command. */

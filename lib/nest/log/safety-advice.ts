@@ -12,7 +12,7 @@ const ADVICE: Record<SafetyRule, string> = {
 
 const MOST_LINES = 3;
 
-/** Says once per method why a safety rule withpostponed a retry. In a flood, methods share a line. */
+/** Says once per method why a safety rule withheld a retry. In a flood, methods share a line. */
 export class SafetyAdvice {
   private written = 0;
   private readonly advised = new Set<string>();

@@ -16,17 +16,17 @@ const CALL_TIME: MetricFamily = {
   points: perMethod([({ duration }) => duration.sumMs / 1000]),
 };
 
-/** The instruments of one meter provider. Apps that share it add up. */
-export class Instruments {
+/** The counters and gauges of one meter provider. Apps that share it add up. */
+export class Meters {
   readonly waits: Histogram;
   private readonly readings = new Readings();
   private readonly closed = new Set<Binding>();
   /** The gauges' series that were above zero when last read. */
   private readonly raised: [Observable, Attributes][] = [];
 
-  static of(provider: MeterProvider): Instruments {
-    const byProvider = shared('otel', () => new WeakMap<MeterProvider, Instruments>());
-    if (!byProvider.has(provider)) byProvider.set(provider, new Instruments(provider));
+  static of(provider: MeterProvider): Meters {
+    const byProvider = shared('otel', () => new WeakMap<MeterProvider, Meters>());
+    if (!byProvider.has(provider)) byProvider.set(provider, new Meters(provider));
     return byProvider.get(provider)!;
   }
 
