@@ -34,13 +34,13 @@ export function callUndeclared(newCall: () => Call, seen: Set<ResultType>): obje
     return outcome;
   }
 
-  // As with any stream, a failure is heard only by a reader.
-  outcome.catch(() => {});
-  let read = false;
+  let spent = false;
+  // A failure is heard only by a reader, and a refusal only by one in that turn of the event loop.
+  const expire = (): unknown => call.attempts === 0 && setImmediate(() => (spent = true));
+  outcome.then(expire, expire);
   const start: Start = () => {
-    // A call that was refused long ago says nothing of now.
-    if (read || (call.finished && call.attempts === 0)) return [newCall(), run];
-    read = true;
+    if (spent) return [newCall(), run];
+    spent = true;
     return [call, () => unread?.read() ?? outcome];
   };
   // A call that was refused or threw at once has shown nothing. A method that has also returned

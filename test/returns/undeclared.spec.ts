@@ -68,6 +68,18 @@ it("a refused call's subscriber gets the whole of its fallback's stream", async 
   expect(await lastValueFrom(plain.run(() => of(1)).pipe(toArray()))).toEqual(['a', 'b']);
 });
 
+it('a refusal reaches a subscriber who comes at once, and not one who comes later', async () => {
+  const { plain, retry, metrics } = await start();
+  retry.forceOpen('Plain.run');
+  await expect(lastValueFrom(plain.run(() => of(1)))).rejects.toThrow('circuit');
+  expect(metrics.get('Plain.run')).toMatchObject({ calls: 1, failures: 1 });
+
+  const later = plain.run(() => of(2));
+  await advance(100);
+  retry.release('Plain.run');
+  expect(await lastValueFrom(later)).toBe(2);
+});
+
 describe.each(['run', 'observe'] as const)('an Observable from %s', (method) => {
   it('gives its first value synchronously', async () => {
     const { plain } = await start();
