@@ -14,9 +14,8 @@ type Interruption = Promise<StopReason | undefined> | undefined;
 export function backOff(call: Call, waitMs: number): Interruption {
   call.lastWaitMs = waitMs;
   announceRetry(call, waitMs);
-  return call.plan.policy.onRetry && !call.aborted
-    ? afterOnRetry(call, waitMs)
-    : sleep(call, waitMs);
+  if (call.plan.policy.onRetry && !call.aborted) return afterOnRetry(call, waitMs);
+  return sleep(call, waitMs);
 }
 
 async function afterOnRetry(call: Call, waitMs: number): Promise<StopReason | undefined> {

@@ -50,11 +50,13 @@ function settlementOf(call: Call, attempt: Attempt, result: unknown): Promise<un
   if (isNative && !attempt.abortable) return result;
   return new Promise((resolve, reject) => {
     const stopWork = call.follow(attempt, result, resolve, reject);
-    attempt.onAbort = () => {
+    // Named first: V8 takes a function that is assigned straight to a property to be long-lived.
+    const onAbort = (): void => {
       reject(attempt.aborted!.reason);
       stopWork();
     };
-    if (attempt.aborted) attempt.onAbort();
+    if (attempt.aborted) onAbort();
+    else attempt.onAbort = onAbort;
   });
 }
 

@@ -36,9 +36,8 @@ export class RetryableMethod {
   call(self: object | undefined, args: unknown[]): unknown {
     const binding = bindingOf(self);
     const { latest, returnType } = this;
-    if (latest?.binding !== binding || latest.type !== (self && ownerOf(self))) {
-      return this.callAfterPlanning(binding, self, args);
-    }
+    const isPlanned = latest?.binding === binding && latest.type === (self && ownerOf(self));
+    if (!isPlanned) return this.callAfterPlanning(binding, self, args);
     if (returnType === PROMISE) return run(this.newCall(latest.plan, self, args));
     return this.callOther(latest.plan, self, args);
   }
@@ -85,12 +84,10 @@ export class RetryableMethod {
 
 export function checkFallback({ policy, setting }: Plan, instance: object | undefined): void {
   const { fallback } = policy;
-  if (typeof fallback !== 'string' || typeof Reflect.get(instance ?? {}, fallback) === 'function') {
-    return;
-  }
-  setting
-    .child('fallback')
-    .reject(fallback, 'There is no such method. Name one, or give a function.');
+  if (typeof fallback !== 'string') return;
+  if (typeof Reflect.get(instance ?? {}, fallback) === 'function') return;
+  const fix = 'There is no such method. Name one, or give a function.';
+  setting.child('fallback').reject(fallback, fix);
 }
 
 function declaredType({ method, target, key }: Site): ResultType | undefined {

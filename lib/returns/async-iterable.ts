@@ -11,9 +11,7 @@ type Step = IteratorResult<unknown, unknown>;
 const DONE: Step = Object.freeze({ done: true, value: undefined });
 
 export function isAsyncIterable(value: unknown): value is AsyncIterable<unknown> {
-  return (
-    typeof (value as AsyncIterable<unknown> | undefined)?.[Symbol.asyncIterator] === 'function'
-  );
+  return typeof (value as AsyncIterable<unknown> | null)?.[Symbol.asyncIterator] === 'function';
 }
 
 /** What one attempt's method returned. All its steps are that attempt's work, whoever asks for them. */
@@ -79,9 +77,8 @@ export class RetriedIterator implements AsyncIterableIterator<unknown> {
 
   async throw(error: unknown): Promise<Step> {
     await this.cancel();
-    return (
-      (await this.source?.step('throw', error)) ?? this.return().then(() => Promise.reject(error))
-    );
+    const step = await this.source?.step('throw', error);
+    return step ?? this.return().then(() => Promise.reject(error));
   }
 
   /** Ends a `next()` that is pending, which the method's own `return()` would wait for. */
@@ -96,7 +93,9 @@ export class RetriedIterator implements AsyncIterableIterator<unknown> {
 
   private async firstStep(): Promise<Step> {
     const [call, run] = this.start();
-    this.call = Object.assign(call, { abortable: true, follow: this.follow });
+    this.call = call;
+    call.abortable = true;
+    call.follow = this.follow;
     const outcome = run(call);
     this.ended = outcome.catch(() => this.replaceSource(undefined));
     const value = await outcome;

@@ -1,7 +1,7 @@
 import { isObservable, Subscriber, type Observer } from 'rxjs';
 import { storage } from '../context/scope.js';
 import type { Attempt } from '../engine/attempt.js';
-import type { Call } from '../engine/call.js';
+import type { Call, Follow } from '../engine/call.js';
 import { decide } from '../engine/decision.js';
 import { accept, NO_VALUE } from '../engine/run-attempt.js';
 import { cancellation } from '../errors/errors.js';
@@ -18,8 +18,7 @@ export function deliverTo(
 ): void {
   const observer = inCurrentScope(subscriber);
   let latest: FirstValue | undefined;
-  call.abortable = true;
-  call.follow = (attempt, result, resolve, reject) => {
+  const follow: Follow = (attempt, result, resolve, reject) => {
     if (!isObservable(result)) return followPromise(attempt, result, resolve, reject);
     const source = (latest = new FirstValue(call, attempt, observer, resolve, reject));
     subscriber.add(source);
@@ -33,6 +32,8 @@ export function deliverTo(
       attempt.endUntracked();
     };
   };
+  call.abortable = true;
+  call.follow = follow;
   subscriber.add(() => {
     if (!call.finished) call.abort(cancellation());
   });

@@ -18,7 +18,7 @@ export function callUndeclared(newCall: () => Call, seen: Set<ResultType>): obje
   let returnedPromise: boolean | undefined;
   let unread: UnreadStream | undefined;
   call.abortable = !likelyPromise;
-  call.follow = (...args) => {
+  const follow: Follow = (...args) => {
     const [attempt, result] = args;
     const types = RETURN_TYPES.filter((type) => type.matches(result));
     const isStream = types.some((type) => type !== PROMISE);
@@ -28,6 +28,7 @@ export function callUndeclared(newCall: () => Call, seen: Set<ResultType>): obje
     }
     return isStream ? (unread = new UnreadStream(call, args)).stop : followPromise(...args);
   };
+  call.follow = follow;
   const outcome = run(call);
   if (returnedPromise ?? likelyPromise) {
     call.follow = followPromise;
