@@ -1,15 +1,9 @@
-import {
-  Global,
-  Inject,
-  Module,
-  type DynamicModule,
-  type FactoryProvider,
-  type InjectionToken,
-  type Type,
-} from '@nestjs/common';
-import { LazyModuleLoader, ModuleRef, ModulesContainer } from '@nestjs/core';
+import { Global, Inject, Module } from '@nestjs/common';
+import type { DynamicModule, FactoryProvider, InjectionToken, Type } from '@nestjs/common';
+import { HttpAdapterHost, LazyModuleLoader, ModuleRef, ModulesContainer } from '@nestjs/core';
 import type { Module as ModuleNode } from '@nestjs/core/injector/module.js';
 import { RetryModule } from '../nest/retry.module.js';
+import { ShutdownModule } from '../nest/shutdown.module.js';
 import { APP_BINDING, RETRY_SETTINGS } from '../nest/tokens.js';
 
 /** Gives any provider of the `RetryModule.forRoot` under test. */
@@ -17,6 +11,7 @@ export type FromRoot = <T>(token: InjectionToken<T>) => Promise<T>;
 export const FROM_ROOT = Symbol('from root');
 
 const EXPORTS = defaultRoot().exports as InjectionToken[];
+const FROM_NEST = [ModulesContainer, LazyModuleLoader, HttpAdapterHost];
 
 /**
  * Whether the tested modules import `RetryModule.forRoot` is known only once Nest has scanned them
@@ -26,7 +21,7 @@ const EXPORTS = defaultRoot().exports as InjectionToken[];
 @Global()
 @Module({
   providers: [
-    { provide: FROM_ROOT, inject: [ModulesContainer, LazyModuleLoader], useFactory: reachRoot },
+    { provide: FROM_ROOT, inject: FROM_NEST, useFactory: reachRoot },
     ...EXPORTS.map((token) => ({
       provide: token,
       inject: [FROM_ROOT],
@@ -37,7 +32,7 @@ const EXPORTS = defaultRoot().exports as InjectionToken[];
 })
 export class RootMirrorModule {}
 
-function reachRoot(modules: ModulesContainer, loader: LazyModuleLoader): FromRoot {
+function reachRoot(modules: ModulesContainer, loader: LazyModuleLoader, host: unknown): FromRoot {
   const findRoot = (): ModuleNode | undefined =>
     [...modules.values()].find(({ providers }) => providers.has(RETRY_SETTINGS));
   if (findRoot()) return (token) => resolveIn(findRoot()!, token);
@@ -46,7 +41,14 @@ function reachRoot(modules: ModulesContainer, loader: LazyModuleLoader): FromRoo
   const root = defaultRoot();
   const providers = root.providers as FactoryProvider[];
   const app = providers.find(({ provide }) => provide === APP_BINDING)!.useFactory({}) as never;
-  root.providers = [...providers, { provide: APP_BINDING, useValue: app }];
+  // Nest 10.0 shows a lazy module no global ones, so what it needs of them is handed over.
+  const given = [
+    { provide: APP_BINDING, useFactory: () => app },
+    { provide: ModulesContainer, useFactory: () => modules },
+    { provide: HttpAdapterHost, useFactory: () => host },
+  ];
+  root.providers = [...providers, ...given];
+  root.imports = [{ module: ShutdownModule, providers: given }];
   const loaded = loader.load(() => root, { logger: false });
   return async (token) =>
     token === APP_BINDING ? app : loaded.then(() => resolveIn(findRoot()!, token));
