@@ -13,14 +13,7 @@ const NAMES = [FLAG_HEADER, DEADLINE_HEADER, GRPC_HEADER, ENVOY_HEADER];
 const ANY_NAME = new RegExp(`^(?:${NAMES.join('|')})$`, 'i');
 const NAME_LENGTHS = NAMES.reduce((bits, name) => bits | (1 << name.length), 0);
 
-const GRPC_UNIT_MS: Record<string, number> = {
-  H: 3_600_000,
-  M: 60_000,
-  S: 1000,
-  m: 1,
-  u: 1e-3,
-  n: 1e-6,
-};
+const GRPC_UNIT_MS: Record<string, number> = { H: 36e5, M: 6e4, S: 1e3, m: 1, u: 1e-3, n: 1e-6 };
 
 export const NO_LIMITS: CallerLimits = Object.freeze({ held: false, callerMs: Infinity });
 

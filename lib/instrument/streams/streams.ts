@@ -14,9 +14,12 @@ export const nodeStreams: Instrument = {
   kind: 'client',
   lost: 'A retry may upload what is left of a stream that an earlier attempt has read.',
   install(patches) {
-    patches.wrap<AnyMethod<Readable>>(Stream.prototype, 'on', (on, stream, args) => {
-      if (args[0] === 'data' || args[0] === 'readable') noteReading(stream);
-      return on.apply(stream, args);
+    // Not `wrap`, whose extra steps would show: every request calls this several times.
+    patches.replace<AnyMethod<Readable>>(Stream.prototype, 'on', (on, isActive) => {
+      return function (event, listener) {
+        if ((event === 'data' || event === 'readable') && isActive()) noteReading(this);
+        return on.call(this, event, listener);
+      };
     });
     // form-data starts its parts this way.
     patches.wrap<AnyMethod<Readable>>(Readable.prototype, 'resume', (resume, stream, args) => {
