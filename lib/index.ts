@@ -1,9 +1,11 @@
 export { Backoff } from './backoff/backoff.js';
 export type { BackoffFunction, BackoffTuning, Jitter } from './backoff/backoff.js';
 export { isTransactionConflict, isTransient } from './classify/classify.js';
+export type { WriteKind } from './classify/classification.js';
 export type { ErrorMatcher } from './classify/matcher.js';
 export type { ErrorSummary } from './classify/summary.js';
 export type { AttemptContext } from './context/attempt-context.js';
+export type { SafeWrite } from './context/writes/safe-to-repeat.js';
 export {
   AttemptTimeoutError,
   CallCancelledError,

@@ -27,6 +27,11 @@ export function hasStream(args: unknown[]): boolean {
 /** The arguments, and their fields, that pass `test`. */
 export function argumentsWhere(args: unknown[], test: (value: Shape) => boolean): Shape[] {
   const passes = (value: unknown): value is Shape => isObject(value) && test(value as Shape);
+  return valuesAmong(args, passes) as Shape[];
+}
+
+/** As `argumentsWhere`, for values of any type. */
+export function valuesAmong(args: unknown[], passes: (value: unknown) => boolean): unknown[] {
   return args.flatMap((arg) => {
     try {
       return [arg, ...fieldsOf(arg)].filter(passes);

@@ -14,10 +14,26 @@ export interface Classification extends ResponseSignals {
 
 /** A write that the error is about, and that may have had its effect. */
 export interface ShownWrite {
+  kind: WriteKind;
   /** Its `Idempotency-Key`. */
-  key: string | undefined;
-  /** It is an RPC that was sent and never answered. */
-  rpc: boolean;
-  /** It is a database's, and no request or email. */
-  database?: boolean;
+  key?: string;
+  url?: string;
 }
+
+export type WriteKind =
+  | 'http'
+  | 'rpc'
+  | 'database'
+  | 'redis'
+  | 'email'
+  | 'job'
+  /** One that is open, and may yet write. */
+  | 'transaction'
+  /** Made in another call's context, or maybe so. */
+  | 'stray'
+  /** By `RetryContext.markWrite()`. */
+  | 'marked'
+  /** By `idempotent: false`. */
+  | 'declared'
+  /** By the earlier run that an idempotency record tells of. */
+  | 'recorded';

@@ -83,8 +83,8 @@ function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Classif
 }
 
 function unansweredWrite(rpc: boolean, wrote: Row['wrote']): Classification['write'] {
-  if (wrote === 'database') return { key: undefined, rpc, database: true };
-  return rpc || wrote ? { key: undefined, rpc } : undefined;
+  const kind = rpc ? 'rpc' : wrote;
+  return kind ? { kind } : undefined;
 }
 
 function withLastResponse(meanings: Meaning[], lastResponse: ResponseSignals): Meaning[] {
@@ -116,6 +116,10 @@ function sideBySide(a: Classification, b: Classification): Classification {
 }
 
 function bothWrites(a: ShownWrite, b: ShownWrite): ShownWrite {
-  const key = a.key === b.key ? a.key : undefined;
-  return { key, rpc: a.rpc || b.rpc, database: a.database && b.database };
+  const { kind } = b.kind === 'rpc' || a.kind === 'database' ? b : a;
+  return {
+    kind,
+    key: a.key === b.key ? a.key : undefined,
+    url: a.url === b.url ? a.url : undefined,
+  };
 }

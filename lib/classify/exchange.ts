@@ -1,5 +1,5 @@
 import { METHODS } from 'node:http';
-import { field, isObject, numberField, readFields, textField, type Thrown } from './field.js';
+import { field, isObject, numberField, readFields, text, textField, type Thrown } from './field.js';
 import { headerValues } from './headers.js';
 import { readResponseSignals, type ResponseSignals } from './response-signals.js';
 import { words } from './row.js';
@@ -73,6 +73,8 @@ const REPEATABLE_METHODS = new Set(
     UNCHECKOUT UNLINK UNLOCK UPDATE UPDATEREDIRECTREF VERSION-CONTROL`),
 );
 
+const LONGEST_URL = 8192;
+
 const HTTP_METHODS = new Set(METHODS);
 
 export function isWrite(method: string): boolean {
@@ -87,9 +89,23 @@ export function writeOf(error: unknown): Classification['write'] {
     // The request on a JSON-RPC client's error has a `method` too, such as 'eth_call'.
     if (method === '' || !HTTP_METHODS.has(method.toUpperCase())) continue;
     if (!isWrite(method) && !beganAsWrite(error)) return undefined;
-    return { key: headerValues(field(request, 'headers'), 'idempotency-key')[0], rpc: false };
+    const key = keyAmong((name) => headerValues(field(request, 'headers'), name)[0]);
+    return { kind: 'http', key, url: urlOf(request) };
   }
   return undefined;
+}
+
+/** The key by which a server knows a repeat. `webhook-id` is that of Standard Webhooks. */
+export function keyAmong(header: (name: string) => string | undefined): string | undefined {
+  return header('idempotency-key') ?? header('webhook-id');
+}
+
+/** axios keeps the start of a relative URL in `baseURL`, and got's is a URL object. */
+function urlOf(request: unknown): string {
+  const given = field(request, 'url');
+  const url = text(field(given, 'href') ?? given, LONGEST_URL);
+  const base = textField(request, 'baseURL', LONGEST_URL);
+  return URL.canParse(url) ? url : `${base.replace(/\/$/, '')}/${url.replace(/^\//, '')}`;
 }
 
 /** got forgets the method that a 303 turned into GET. The 303, or the type of the lost body, is left. */

@@ -1,5 +1,5 @@
-import { randomUUID } from 'node:crypto';
 import { now } from '../time/clock.js';
+import { keyOf } from './keys/derived-keys.js';
 import type { Scope } from './scope.js';
 
 /** The running attempt or request. Each value is worked out when it is read. */
@@ -32,9 +32,12 @@ export class AttemptContext {
     return !this.#scope.flagged && !this.#scope.heldFromAbove;
   }
 
-  /** The same on every attempt of a call, and different for each call. */
+  /**
+   * The same on every attempt of a call, and different for each call. Beneath a job or an `@Idempotent`
+   * record, it is also the same when that runs again.
+   */
   get idempotencyKey(): string {
-    return (this.#scope.operation.idempotencyKey ??= randomUUID());
+    return keyOf(this.#scope);
   }
 
   toJSON(): Pick<AttemptContext, 'attempt' | 'remainingMs' | 'retryAllowed'> {

@@ -1,3 +1,6 @@
+import { ArgumentKeys } from './keys/argument-keys.js';
+import type { Resends } from './resends.js';
+
 /** A response whose body holds a connection until someone reads it. */
 export interface OpenResponse {
   listedIn: Set<OpenResponse> | undefined;
@@ -11,13 +14,30 @@ const MOST_TARGETS = 100;
 export class Leftovers {
   /** A request had a body, which may have been a stream. */
   hasUploaded = false;
-  /** A retry was about to send a stream that an earlier attempt had read. */
-  spentBody = false;
+  /** A retry was about to send a stream that an earlier attempt had read, or a write with a new key. */
+  refusedRetry: 'spentStream' | 'unsafeWrite' | undefined = undefined;
   /** A request was given it when it had already aborted. */
   abortedSignal: AbortSignal | undefined = undefined;
   /** The method and URL of each request whose body had no stated length. */
   readonly streamedTo = new Set<string>();
   private readonly responses = new Set<OpenResponse>();
+  private ownKeys: ArgumentKeys | undefined = undefined;
+  resends: Resends | undefined = undefined;
+  private retrySteps: (() => void)[] | undefined = undefined;
+
+  get keys(): ArgumentKeys {
+    return (this.ownKeys ??= new ArgumentKeys());
+  }
+
+  /** `step` runs when this call, or one around it, starts another attempt. */
+  onRetry(step: () => void): void {
+    (this.retrySteps ??= []).push(step);
+  }
+
+  /** The latest step first. */
+  retrying(): void {
+    while (this.retrySteps?.length) this.retrySteps.pop()!();
+  }
 
   noteStreamedTo(target: string): void {
     if (this.streamedTo.size < MOST_TARGETS) this.streamedTo.add(target);
@@ -37,5 +57,6 @@ export class Leftovers {
     outer.hasUploaded ||= this.hasUploaded;
     for (const target of this.streamedTo) outer.noteStreamedTo(target);
     for (const response of this.responses) outer.list(response);
+    for (const step of this.retrySteps ?? []) outer.onRetry(step);
   }
 }

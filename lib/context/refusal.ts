@@ -16,3 +16,16 @@ export function refusalIn(sender: Scope, isWrite: boolean): Abort | undefined {
   }
   return undefined;
 }
+
+/**
+ * Why a write to a store or a queue may not be sent. A timeout alone does not stop one, which would
+ * lose work. But an attempt that runs on after its timeout must not write beside its successor.
+ */
+export function refusalOfLateWrite(sender: Scope | undefined): Abort | undefined {
+  let aborted: Abort | undefined;
+  for (let each = sender; each; each = each.detached ? undefined : each.parent) {
+    if (!each.ended && (!each.over || each.forbidsLateWrites)) aborted ??= each.aborted;
+    if (aborted && each.superseded) return aborted;
+  }
+  return undefined;
+}

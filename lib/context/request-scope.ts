@@ -4,6 +4,7 @@ import type { Bounds, Incoming } from './bounds.js';
 import type { Runtime, Waiting } from './runtime.js';
 import { TimeLimit } from './time-limit.js';
 import { WorkScope } from './work-scope.js';
+import { hasWritten, WriteLog } from './writes/write-log.js';
 
 /** What a caller's headers ask for. */
 export interface CallerLimits {
@@ -33,6 +34,7 @@ export class RequestScope extends WorkScope implements Incoming {
   disconnected = false;
   private readonly afterReceiptMs: number;
   private readonly heldByCaller: boolean;
+  private ownWrites: WriteLog | undefined = undefined;
   private ownWaits: Set<Waiting> | undefined = undefined;
 
   constructor(runtime: Runtime, limits: RequestLimits) {
@@ -64,11 +66,18 @@ export class RequestScope extends WorkScope implements Incoming {
     return this.heldByCaller;
   }
 
-  /** Whether an error response must carry the flag. */
-  get forbidsRetry(): boolean {
+  get writesOutsideCalls(): WriteLog {
+    return (this.ownWrites ??= new WriteLog(this));
+  }
+
+  /**
+   * Whether an error response must carry the flag. A database write outside any call may be a guard's
+   * `UPDATE last_seen`, so it counts only if `writeFailed`: for an RPC, or the 5xx of a POST or PATCH.
+   */
+  forbidsRetry(writeFailed: boolean = true): boolean {
     const { lastResponse } = this;
     const vetoed = lastResponse?.signals.vetoed === true && lastResponse.retryable;
-    return this.flagged || this.unsafeWrites > 0 || vetoed;
+    return this.flagged || hasWritten(this) || vetoed || (writeFailed && !!this.ownWrites?.count);
   }
 
   protected get outOfTime(): boolean {

@@ -1,8 +1,11 @@
 import type { Abort } from '../errors/errors.js';
 import { CounterRegistry } from '../metrics/counter-registry.js';
+import type { Counters } from '../metrics/counters.js';
 import { EventHub } from '../metrics/event-hub.js';
 import { Dependencies } from '../protection/dependencies.js';
 import { Alarms } from '../time/alarms.js';
+import { MethodWrites } from './writes/method-writes.js';
+import { SafeToRepeat } from './writes/safe-to-repeat.js';
 
 /** A call that is waiting. */
 export interface Waiting {
@@ -35,11 +38,20 @@ export class Runtime {
   readonly counters = new CounterRegistry();
   readonly dependencies = new Dependencies(this.alarms, (change) => this.events.emit(change));
   readonly waits = new Set<Waiting>();
+  safeToRepeat = new SafeToRepeat();
   hooks: CallHooks | undefined = undefined;
   budgetsEnabled = true;
   retriesEnabled = true;
   closed = false;
+  private readonly methodWrites = new WeakMap<Counters, MethodWrites>();
   private readonly closeListeners: (() => void)[] = [];
+
+  /** The calls that are counted together are those of one method. */
+  writesOf(counters: Counters): MethodWrites {
+    let writes = this.methodWrites.get(counters);
+    if (!writes) this.methodWrites.set(counters, (writes = new MethodWrites(counters)));
+    return writes;
+  }
 
   onClose(listener: () => void): void {
     this.closeListeners.push(listener);

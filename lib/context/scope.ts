@@ -8,6 +8,7 @@ import type { Leftovers } from './leftovers.js';
 import type { Operation } from './operation.js';
 import type { Runtime } from './runtime.js';
 import type { TimeLimit } from './time-limit.js';
+import type { Traffic } from './writes/traffic.js';
 
 // Requests and attempts nest, and form a tree of scopes. Deadlines, holds and aborts travel down it,
 // flags and writes up. Async context outlives the work that opened it (in timers, pools and
@@ -51,6 +52,7 @@ export abstract class Scope {
    * error can hold a socket, which holds the scope that opened it, and so on without end.
    */
   lastError: WeakRef<object> | undefined = undefined;
+  traffic: Traffic | undefined = undefined;
   protected dependents: Set<Dependent> | undefined = undefined;
   protected controller: AbortController | undefined = undefined;
   private knownBounds: Bounds | undefined = undefined;
@@ -80,6 +82,11 @@ export abstract class Scope {
 
   /** Whether writes stay refused here when an abort has lapsed. */
   get forbidsLateWrites(): boolean {
+    return false;
+  }
+
+  /** A later attempt of its call, or the fallback, has begun. */
+  get superseded(): boolean {
     return false;
   }
 
@@ -177,6 +184,7 @@ export abstract class Scope {
 
   /** Frees the work that is still under way, which passes to the scope above. */
   end(): void {
+    if (!this.ended) this.traffic?.scopeEnded();
     this.ended = true;
     this.clearLimit();
     if (this.dependents !== undefined) {

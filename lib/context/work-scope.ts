@@ -1,6 +1,7 @@
 import type { Runtime } from './runtime.js';
 import type { Operation } from './operation.js';
 import { Scope } from './scope.js';
+import type { WriteLog } from './writes/write-log.js';
 
 /** A scope that runs once, and so keeps its own operation. */
 export abstract class WorkScope extends Scope implements Operation {
@@ -8,7 +9,7 @@ export abstract class WorkScope extends Scope implements Operation {
   readonly number = 1;
   idempotent = false;
   idempotencyKey: string | undefined = undefined;
-  unsafeWrites = 0;
+  writes: WriteLog | undefined = undefined;
   abstract readonly keyKeptBy: Operation['keyKeptBy'];
 
   protected constructor(

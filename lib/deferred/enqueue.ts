@@ -1,9 +1,8 @@
-import { duplicateOf } from '../context/late-writes.js';
-import { refusalIn } from '../context/refusal.js';
-import { storage, type Scope } from '../context/scope.js';
-import { beginWrite } from '../context/writes.js';
+import { runDetached } from '../context/detached.js';
+import { jobIdFor } from '../context/keys/derived-keys.js';
+import { storage } from '../context/scope.js';
+import { admitWrite } from '../context/writes/late-writes.js';
 import type { DeferredQueueError } from './deferred-queue.error.js';
-import { jobIdFor } from './job-id.js';
 import type { Producer } from './producer.js';
 import { toJobData } from './stored-job.js';
 
@@ -11,25 +10,16 @@ import { toJobData } from './stored-job.js';
 export function enqueue(producer: Producer, name: string, args: unknown[]): Promise<void> {
   const data = toJobData(name, args);
   const scope = storage.getStore();
-  const refusal = scope && refusalIn(scope, true);
-  // A timed-out attempt that is still running would store the job beside its successor.
-  if (refusal && wasRepeated(scope)) throw refusal.reason;
-  const write = beginWrite(scope);
-  const duplicate = duplicateOf(write, scope, `job ${name}`);
-  if (duplicate) throw duplicate;
-  const options = { jobId: jobIdFor(name, data), removeOnComplete: true };
-  return producer
-    .send((queue) => queue.add(name, data, options))
-    .then(
-      () => {},
-      (error: DeferredQueueError) => {
-        if (!error.mayHaveLanded) write.retract();
-        throw error;
-      },
-    );
-}
-
-function wasRepeated(scope: Scope | undefined): boolean {
-  while (scope && (scope.operation.attempts ?? 1) <= scope.number) scope = scope.parent;
-  return scope !== undefined;
+  const write = admitWrite(scope, 'job', name);
+  if ('reason' in write) throw write.reason;
+  const options = { jobId: jobIdFor(scope, name, data.args), removeOnComplete: true };
+  // Detached, or the instruments would count the queue's own commands as further writes.
+  return runDetached(() => producer.send((queue) => queue.add(name, data, options))).then(
+    () => write.done(),
+    (error: DeferredQueueError) => {
+      if (error.mayHaveLanded) write.failed(error);
+      else write.hadNoEffect(error);
+      throw error;
+    },
+  );
 }

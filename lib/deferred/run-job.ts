@@ -1,6 +1,7 @@
 import type { Job } from 'bullmq';
 import { errorsWithin } from '../classify/causes.js';
 import { storage } from '../context/scope.js';
+import { hasWritten } from '../context/writes/write-log.js';
 import { Call, type Method } from '../engine/call.js';
 import type { Plan } from '../engine/plan.js';
 import { run } from '../engine/retry.js';
@@ -62,7 +63,7 @@ export async function runJob(active: ActiveJob): Promise<Move> {
     beforeStop(why, { value }) {
       const interrupted = why === 'cancelled' || isOwedToShutdown(plan, value);
       // That this process is going away says nothing of the job, which another can take up.
-      if (interrupted && call.unsafeWrites === 0) requeue(0, value);
+      if (interrupted && !hasWritten(call)) requeue(0, value);
       const reason = interrupted ? 'unsafeWrite' : why;
       move = { to: 'deadLetters', progress: { ...progressAfter(value), reason } };
       return reason;
@@ -71,6 +72,8 @@ export async function runJob(active: ActiveJob): Promise<Move> {
   active.call = call;
 
   const { leftovers } = call;
+  // Before the method can change them: its next attempt will be given them afresh.
+  leftovers.keys.read(call.args);
   try {
     await storage.run(undefined, run, call, Math.max(0, Date.now() - since));
   } catch (error) {

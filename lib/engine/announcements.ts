@@ -22,6 +22,7 @@ export function announceStop(
   reason: StopReason,
   fallback: boolean,
 ): void {
+  const withheldBy = ruleBehind(call, failure, reason);
   call.plan.runtime.events.emit({
     type: 'stopped',
     method: call.plan.name,
@@ -29,7 +30,8 @@ export function announceStop(
     reason,
     error: summarize(failure.value, failure.classification),
     fallback,
-    withheldBy: ruleBehind(call, failure, reason),
+    withheldBy,
+    write: withheldBy === 'unsafeWrite' ? (call.writes?.kind ?? 'http') : undefined,
   });
 }
 

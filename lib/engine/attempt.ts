@@ -14,6 +14,9 @@ interface AttemptOwner extends Operation {
   readonly plan: Plan;
   readonly parent: Scope | undefined;
   readonly abortable: boolean;
+  readonly startedAt: number;
+  readonly attempts: number;
+  readonly fellBack: boolean;
   abort(aborted: Abort): void;
 }
 
@@ -51,6 +54,16 @@ export class Attempt extends Scope {
 
   override get forbidsLateWrites(): boolean {
     return !this.untracked;
+  }
+
+  override get superseded(): boolean {
+    const { attempts, fellBack } = this.operation;
+    return !this.fallbackFor && (fellBack || attempts > this.number);
+  }
+
+  /** When it began. A first attempt that has read no clock began with its call. */
+  get since(): number {
+    return this.startedAt || this.operation.startedAt;
   }
 
   /** Until when its requests carry the flag. An endless consumer may stay on its retry for months. */

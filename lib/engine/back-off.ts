@@ -3,6 +3,7 @@ import { now } from '../time/clock.js';
 import { announceRetry, tellOnRetry } from './announcements.js';
 import type { Call } from './call.js';
 import { outlastsDeadline } from './decision.js';
+import { awaitStrays } from './strays.js';
 import { wait } from './wait.js';
 
 /** Retries with no wait let the event loop turn this often, so that I/O is not starved. */
@@ -12,6 +13,9 @@ type Interruption = Promise<StopReason | undefined> | undefined;
 
 /** Announces the retry and waits for it. Gives the reason if the call must stop instead. */
 export function backOff(call: Call, waitMs: number): Interruption {
+  // A call that waits outside this process will not come back to them.
+  const strays = call.durable ? awaitStrays(call) : undefined;
+  if (strays) return strays.then((stopped) => stopped ?? backOff(call, waitMs));
   call.lastWaitMs = waitMs;
   announceRetry(call, waitMs);
   if (call.plan.policy.onRetry && !call.aborted) return afterOnRetry(call, waitMs);

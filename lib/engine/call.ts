@@ -1,6 +1,8 @@
 import { Leftovers } from '../context/leftovers.js';
 import type { Operation } from '../context/operation.js';
 import { activeScope, leftoversOf, storage, type Dependent, type Scope } from '../context/scope.js';
+import type { MethodWrites } from '../context/writes/method-writes.js';
+import type { WriteLog } from '../context/writes/write-log.js';
 import { DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency, RetryBudget } from '../protection/dependency.js';
@@ -52,7 +54,8 @@ export class Call implements Operation, Dependent {
   prepared: Attempt | undefined = undefined;
   scheduler: Scheduler | undefined = undefined;
   idempotencyKey: string | undefined = undefined;
-  unsafeWrites = 0;
+  writes: WriteLog | undefined = undefined;
+  fellBack = false;
   /** Made when a request first asks for `leftovers`. */
   left: Leftovers | undefined = undefined;
 
@@ -82,6 +85,20 @@ export class Call implements Operation, Dependent {
     const { maxAttempts, retryOn = [], retryAt } = this.plan.policy;
     const endless = [{ maxAttempts }, ...retryOn].some((rule) => rule.maxAttempts === Infinity);
     return endless || retryAt === 'everyLevel' || this.durable;
+  }
+
+  /** `execute` has no `self`. Its input is in a closure, where two calls cannot be told apart. */
+  get methodName(): string | undefined {
+    return this.self === undefined ? undefined : this.plan.name;
+  }
+
+  get methodWrites(): MethodWrites {
+    return this.plan.writes;
+  }
+
+  /** Its attempts, and the tries that a client has added by itself. */
+  get tries(): number {
+    return this.attempts + (this.durable ? 0 : (this.left?.resends?.extraTries ?? 0));
   }
 
   get leftovers(): Leftovers {

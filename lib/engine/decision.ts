@@ -45,7 +45,7 @@ function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
 
   const waitsOut = waitsOutOutages(call, failure);
   if (forced && !(failure.refused && waitsOut)) return forced;
-  if (call.attempts >= maxAttemptsFor(call, failure)) return 'exhausted';
+  if (call.tries >= maxAttemptsFor(call, failure)) return 'exhausted';
   const heedsFlag = !waitsOut && policy.retryAt !== 'everyLevel';
   if (failure.vetoed || (heedsFlag && failure.flagged)) return 'retryNotAllowed';
   const tooLong = !waitsOut && (classification.retryAfterMs ?? 0) > policy.maxRetryAfter;
@@ -109,9 +109,11 @@ function isCancellation(call: Call, { forced, rule, classification, value }: Fai
   return (classification.cancelled && !rule) || abortedArgument(call) === 'cancelled';
 }
 
-function harmOfRepeat(call: Call): SafetyRule | undefined {
-  if (call.unsafeWrites > 0) return 'unsafeWrite';
-  return call.left?.spentBody || hasSpentStream(call.args) ? 'spentStream' : undefined;
+function harmOfRepeat({ writes, failure, left, args }: Call): SafetyRule | undefined {
+  if (writes?.guestOf?.dead) return 'deadTransaction';
+  // Writes that may be another call's are looked into before the retry starts.
+  if (writes && writes.count > (failure?.doubt ? writes.doubted : 0)) return 'unsafeWrite';
+  return left?.refusedRetry ?? (hasSpentStream(args) ? 'spentStream' : undefined);
 }
 
 /** The safety rule, if any, that is behind a stop. */
@@ -121,7 +123,8 @@ export function ruleBehind(
   reason: StopReason,
 ): SafetyRule | undefined {
   if (reason === 'unsafeWrite') return harmOfRepeat(call);
-  const leftToOwner = call.above?.bounds.heldBy || call.plan.policy.retryAt === 'here';
+  const owner = call.above?.bounds.heldBy ?? call.writes?.guestOf;
+  const leftToOwner = owner || call.plan.policy.retryAt === 'here';
   const conflict = reason === 'notRetryable' && failure.classification.kind === 'conflict';
   return conflict && !leftToOwner ? 'transactionConflict' : undefined;
 }
@@ -198,7 +201,9 @@ export function runsFallback(call: Call, failure: Failure, reason: StopReason): 
 export function raisesFlag(call: Call, failure: Failure, reason: StopReason): boolean {
   if (failure.classification.flagged || failure.vetoed) return true;
   if (call.plan.policy.retryAt === 'everyLevel' || !failure.rule) return false;
+  // The owner of the transaction is the one to try again.
+  if (reason === 'unsafeWrite' && call.writes?.guestOf) return false;
   const switchedOff = reason === 'retryNotAllowed' && !call.plan.runtime.retriesEnabled;
   const heldBack = failure.refused || reason === 'budget' || reason === 'retryAfterTooLong';
-  return call.attempts > 1 || switchedOff || heldBack;
+  return call.tries > 1 || switchedOff || heldBack;
 }

@@ -1,6 +1,10 @@
 import { errorsWithin } from '../classify/causes.js';
+import type { WriteKind } from '../classify/classification.js';
 import { classify, type Classification } from '../classify/classify.js';
 import type { Matcher } from '../classify/matcher.js';
+import type { Feedback, Scope } from '../context/scope.js';
+import { mayHaveStrayed, traceFailure, type Cause } from '../context/writes/borrowed.js';
+import { beginWrite } from '../context/writes/write.js';
 import { AttemptTimeoutError, RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Policy, Rule } from '../policy/policy.js';
@@ -9,7 +13,6 @@ import { refusePromise } from '../settings/user-function.js';
 import type { Attempt } from './attempt.js';
 import type { Plan } from './plan.js';
 import { isResponse } from './responses.js';
-import type { Feedback, Scope } from '../context/scope.js';
 
 /** The rule of an error that is retried as the policy says. */
 const BY_POLICY: Rule = { when: [] };
@@ -25,6 +28,8 @@ export class Failure {
   causedByCaller = false;
   /** Set by a stream, which has to know at once whether its first value will be retried. */
   decision?: StopReason | number;
+  /** Its write was harmless, but until `strays.ts` has looked, the attempt may have had others. */
+  doubt?: { attempt: Attempt; since: number; borrowed: WriteKind | undefined };
   /** The attempt's number, or 0 if the method did not run. */
   readonly attempt: number;
   /** Copied, so that a call which waits for long does not keep its whole attempt. */
@@ -94,8 +99,19 @@ export function classifyIn({ lastResponse }: Scope, error: unknown): Classificat
 export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failure {
   const refusal = errorsWithin(error).find((each) => flaggedRefusals.has(each as object));
   if (refusal) attempt.raiseFlag((refusal as RefusalError).retryAfterMs);
+  const cause = traceFailure(attempt, attempt.since, error);
   const classification = classifyIn(attempt, error);
-  return new Failure(error, false, classification, ruleFor(plan, error, classification), attempt);
+  const rule = ruleFor(plan, error, classification, attempt);
+  return withStrays(new Failure(error, false, classification, rule, attempt), attempt, cause);
+}
+
+/** Keeps the attempt from being repeated if a write in another call's context may have been its own. */
+function withStrays(failure: Failure, attempt: Attempt, cause: Cause | undefined): Failure {
+  if (!failure.rule) return failure;
+  const { since } = attempt;
+  if (cause?.harmless) failure.doubt = { attempt, since, borrowed: cause.borrowed };
+  else if (mayHaveStrayed(attempt, since)) beginWrite(attempt, 'stray');
+  return failure;
 }
 
 /** Undefined if the result is a success. */
@@ -111,18 +127,26 @@ export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Fai
     if (retryOnResult) plan.reportFault('retryOnResult', fault);
     return undefined;
   }
+  const cause = traceFailure(attempt, attempt.since, result);
   const classification = isResponse(result) ? classifyIn(attempt, result) : classify(result);
-  const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, classification);
-  return rule && new Failure(result, true, classification, rule, attempt);
+  const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, classification, attempt);
+  return (
+    rule && withStrays(new Failure(result, true, classification, rule, attempt), attempt, cause)
+  );
 }
 
-function ruleFor(plan: Plan, error: unknown, classification: Classification): Rule | undefined {
+function ruleFor(
+  plan: Plan,
+  error: unknown,
+  classification: Classification,
+  attempt: Attempt,
+): Rule | undefined {
   let option: 'neverRetryOn' | 'retryOn' = 'neverRetryOn';
   try {
     if (plan.policy.neverRetryOn.some((never) => never.matches(error, classification)))
       return undefined;
     option = 'retryOn';
-    return firstRule(plan.policy, error, classification);
+    return firstRule(plan.policy, error, classification, attempt);
   } catch (fault) {
     plan.reportFault(option, fault);
     return undefined;
@@ -133,9 +157,11 @@ function firstRule(
   policy: Policy,
   error: unknown,
   classification: Classification,
+  attempt: Attempt,
 ): Rule | undefined {
   // A repeat inside a dead transaction can commit half of its work.
-  const mustBeNamed = classification.kind === 'conflict' && policy.retryAt !== 'here';
+  const ownsTransaction = attempt.traffic?.ownsFailure || policy.retryAt === 'here';
+  const mustBeNamed = classification.kind === 'conflict' && !ownsTransaction;
   if (!policy.retryOn)
     return mustBeNamed || classification.kind === 'permanent' ? undefined : BY_POLICY;
   const matches = (matcher: Matcher): boolean =>

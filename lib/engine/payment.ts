@@ -5,6 +5,7 @@ import { chooseDependency } from './start-attempt.js';
 import { sleep } from './back-off.js';
 import type { Call } from './call.js';
 import { longestWaitForBudget, obstacleToAttempt } from './decision.js';
+import { awaitStrays } from './strays.js';
 import { wait } from './wait.js';
 
 /** The least that an endless call waits before it asks again for a place in the budget's queue. */
@@ -12,6 +13,8 @@ const FULL_QUEUE_WAIT_MS = 1000;
 
 /** Has the dependency's budget pay for a retry. Gives the reason if the call must stop instead. */
 export function pay(call: Call): StopReason | Promise<StopReason | undefined> | undefined {
+  const strays = awaitStrays(call);
+  if (strays) return strays.then((stopped) => stopped ?? pay(call));
   const obstacle = obstacleToAttempt(call);
   if (obstacle) return obstacle;
   if (!chooseDependency(call)) return 'notRetryable';

@@ -9,11 +9,13 @@ import { readName } from '../settings/readers.js';
 import type { Setting } from '../settings/setting.js';
 import { refusePromise } from '../settings/user-function.js';
 import type { Runtime } from '../context/runtime.js';
+import type { MethodWrites } from '../context/writes/method-writes.js';
 
 /** All that is the same for every call of one method in one app, worked out once. */
 export class Plan {
   readonly policy: Readonly<Policy>;
   readonly counters: Counters;
+  readonly writes: MethodWrites;
   /** Whether the policy can end a call while its method still runs. */
   readonly abortable: boolean;
   /** Undefined if it depends on the arguments. */
@@ -33,6 +35,7 @@ export class Plan {
         ? runtime.dependencies.declare(dependency, policy, setting)
         : undefined;
     this.counters = runtime.counters.for(name);
+    this.writes = runtime.writesOf(this.counters);
   }
 
   /** Throws if the user's `dependency` function does, or gives no name. */

@@ -1,6 +1,7 @@
 import { tellsOfSpentBody } from '../arguments/streams.js';
 import { storage } from '../context/scope.js';
-import { enterWriteShownBy } from '../context/writes.js';
+import { claim } from '../context/writes/borrowed.js';
+import { enterWriteShownBy } from '../context/writes/shown-write.js';
 import { AttemptTimeoutError, cancellation } from '../errors/errors.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
@@ -71,6 +72,7 @@ export function accept(call: Call, attempt: Attempt, value: unknown): Failure | 
   }
   const failure = value === NO_VALUE ? undefined : assessResult(call.plan, value, attempt);
   if (failure) return reportFailure(call, attempt, failure);
+  claim(attempt, attempt.since, 'done');
   attempt.passUp();
   counters.successes++;
   const { activity } = call;
@@ -94,8 +96,8 @@ function threw(call: Call, attempt: Attempt, error: unknown): Failure {
   const { aborted } = attempt;
   if (!aborted) attempt.end();
   if (attempt.fallbackFor) return forcedFailure(attempt.fallbackFor, error, attempt);
-  if (call.failure && tellsOfSpentBody(error)) call.leftovers.spentBody = true;
-  if (call.left?.spentBody && call.failure && !call.aborted) {
+  if (call.failure && tellsOfSpentBody(error)) call.leftovers.refusedRetry = 'spentStream';
+  if (call.left?.refusedRetry && call.failure && !call.aborted) {
     attempt.report('ignored');
     return call.failure.force('unsafeWrite');
   }
@@ -109,6 +111,7 @@ function threw(call: Call, attempt: Attempt, error: unknown): Failure {
 
 function reportFailure(call: Call, attempt: Attempt, failure: Failure): Failure {
   enterWriteShownBy(attempt, failure.value, failure.classification);
+  call.left?.resends?.attemptFailed();
   failure.causedByCaller = isCausedByCaller(call, failure, attempt);
   attempt.report(outcomeOf(failure));
   return failure;

@@ -1,5 +1,5 @@
 import { AsyncResource } from 'node:async_hooks';
-import { beginWrite } from '../context/writes.js';
+import { beginWrite } from '../context/writes/write.js';
 import { CallCancelledError, DeadlineExceededError, type RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission } from '../protection/dependency.js';
@@ -77,6 +77,7 @@ export function failureFor(call: Call, reason: StopReason): Failure {
 export function startAttempt(call: Call, admission: Admission | undefined): Attempt {
   const { counters, policy } = call.plan;
   if (call.failure !== undefined) prepareRetry(call, call.failure);
+  if (call.attempts > 0) call.left?.retrying();
   counters.attempts++;
   if (++call.attempts > 1) counters.retries++;
   const attempt = call.prepared ?? new Attempt(call, call.attempts);
@@ -85,7 +86,7 @@ export function startAttempt(call: Call, admission: Admission | undefined): Atte
   attempt.dependency = call.dependency;
   attempt.admission = admission;
   if (admission !== undefined || call.abortable) attempt.startClock(call.ownDeadline);
-  if (policy.idempotent === false) beginWrite(attempt);
+  if (policy.idempotent === false) beginWrite(attempt, 'declared');
   return attempt;
 }
 

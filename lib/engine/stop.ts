@@ -29,6 +29,7 @@ async function runFallback(call: Call, failure: Failure, reason: StopReason): Pr
       typeof fallback === 'string' ? (this as Record<string, Method>)[fallback] : fallback;
     return (answer as Method).call(this, failure.value, ...args);
   };
+  call.fellBack = true;
   const attempt = (call.activity = new Attempt(call, Math.max(1, call.attempts), reason));
   // Before it runs, since the fallback may need the connection.
   if (!holdsResponse(failure.value)) call.left?.releaseResponses();

@@ -1,8 +1,8 @@
-import { storage } from '../context/scope.js';
+import { runDetached } from '../context/detached.js';
 import type { FaultLog } from '../nest/log/fault-log.js';
 import { now } from '../time/clock.js';
 import type { SendQueue } from '../time/send-queue.js';
-import type { Fingerprint } from './fingerprint.js';
+import type { Fingerprint } from '../serialization/fingerprint.js';
 import type { IdempotencySettings } from './idempotency.options.js';
 import { encodeClaim, encodeResult, type StoredResult } from './record.js';
 
@@ -187,15 +187,13 @@ export class Claim {
     this.announceEnd();
   }
 
-  // Outside any scope, so that a store that speaks HTTP is bound by no caller's deadline.
+  // Outside any scope, so that the store's write is no call's, and bound by no caller's deadline.
   private async put(record: string, ttlMs: number): Promise<string | undefined> {
-    return storage.run(undefined, () =>
-      this.host.settings.store.put(this.id, this.text, record, ttlMs),
-    );
+    return runDetached(() => this.host.settings.store.put(this.id, this.text, record, ttlMs));
   }
 
   private async remove(): Promise<void> {
-    return storage.run(undefined, () => this.host.settings.store.remove(this.id, this.text));
+    return runDetached(() => this.host.settings.store.remove(this.id, this.text));
   }
 
   private report(fault: string, detail?: unknown): void {

@@ -12,6 +12,7 @@ type OfArguments = (this: unknown, ...args: unknown[]) => unknown;
 
 interface MethodSettings {
   required: boolean;
+  safeToRepeat: boolean;
   key: OfArguments;
   fingerprint: OfArguments;
   ttl: number;
@@ -21,6 +22,7 @@ interface MethodSettings {
 
 const readers: Readers<MethodSettings> = {
   required: readBoolean,
+  safeToRepeat: readBoolean,
   key: readFunction,
   fingerprint: readFunction,
   ttl: readTtl,

@@ -23,6 +23,11 @@ interface RecordOptions {
    * under their keys, which a minifier keeps. Default: none.
    */
   classes?: Type[] | Record<string, Type>;
+  /**
+   * A second run after a write is harmless, as with a unique column, so a passing failure frees the
+   * key whatever was written. Default: `false`.
+   */
+  safeToRepeat?: Switch;
 }
 
 export interface IdempotentRouteOptions extends RecordOptions {

@@ -3,7 +3,7 @@ import { bindingOf } from '../nest/binding.js';
 import { Setting } from '../settings/setting.js';
 import { Claim } from './claim.js';
 import { RecordScope } from './record-scope.js';
-import { inputOfCall } from './fingerprint.js';
+import { inputOfCall } from '../serialization/fingerprint.js';
 import { PlatformResponse } from '../instrument/http-server/platform-response.js';
 import { watchOwnStatus } from './http/own-status.js';
 import { readIdentifier } from './idempotency.options.js';

@@ -1,13 +1,13 @@
 import { Logger } from '@nestjs/common';
 import { storage } from '../context/scope.js';
-import { beginWrite } from '../context/writes.js';
+import { beginWrite } from '../context/writes/write.js';
 import { FaultLog } from '../nest/log/fault-log.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { now } from '../time/clock.js';
 import { SendQueue } from '../time/send-queue.js';
 import { within } from '../time/within.js';
 import { Claim, latestAnswerMs, type ClaimHost } from './claim.js';
-import { fingerprintOf, isSameInput } from './fingerprint.js';
+import { fingerprintOf, isSameInput, TooDeepError } from '../serialization/fingerprint.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotencySettings } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
@@ -47,7 +47,7 @@ export class RecordKeeper implements ClaimHost {
   /** A claim if the method is to run, or else what it did before. */
   async open(use: Use, input: unknown): Promise<Claim | StoredResult> {
     const { method, name, scope, key } = use;
-    const { unreadable, ...fingerprint } = fingerprintOf(input);
+    const { unreadable, ...fingerprint } = fingerprintOrRefuse(input);
     const ttl = method.options.ttl ?? this.settings.ttl;
     const id = recordId(name, scope, key);
     // After an outage the store may have let the lease run out, and would grant a second run.
@@ -78,7 +78,7 @@ export class RecordKeeper implements ClaimHost {
     }
     if (record.state === 'running') throw inProgress();
     // The caller is held back from a repeat, as the first one was.
-    if (record.unsafeWrite) beginWrite(storage.getStore());
+    if (record.unsafeWrite) beginWrite(storage.getStore(), 'recorded');
     return record;
   }
 
@@ -150,6 +150,16 @@ export class RecordKeeper implements ClaimHost {
       this.log.report('Could not clear expired records', error);
     }
     this.planClearing();
+  }
+}
+
+function fingerprintOrRefuse(input: unknown): ReturnType<typeof fingerprintOf> {
+  try {
+    return fingerprintOf(input);
+  } catch (error) {
+    throw error instanceof TooDeepError
+      ? new IdempotencyError('inputTooDeep', error.message)
+      : error;
   }
 }
 

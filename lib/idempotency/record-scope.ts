@@ -4,6 +4,7 @@ import type { Runtime } from '../context/runtime.js';
 import { storage } from '../context/scope.js';
 import { WorkScope } from '../context/work-scope.js';
 import type { Method } from '../engine/call.js';
+import { now } from '../time/clock.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 
 /**
@@ -14,6 +15,8 @@ export class RecordScope extends WorkScope {
   readonly keyKeptBy = 'all';
   /** Any later request can run it again, whatever flag the first one was given. */
   readonly ignoresFlags = true;
+  readonly keyless: boolean;
+  readonly startedAt = now();
   handlerBegan = false;
   /** The unsettled attempts of a `@Retryable` on the same method. One that timed out runs on. */
   readonly unsettled = new Set<Promise<unknown>>();
@@ -27,6 +30,7 @@ export class RecordScope extends WorkScope {
   ) {
     super(runtime, storage.getStore(), true);
     this.idempotencyKey = idempotencyKey;
+    this.keyless = this.idempotent = claimedFor.options.safeToRepeat === true;
   }
 
   protected narrow({ heldBy, flaggedBy }: Bounds): Bounds {
@@ -52,7 +56,7 @@ export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Meth
     const scope = attempt?.parent as RecordScope | undefined;
     if (!attempt || scope?.claimedFor !== method) return body.apply(this, args);
     attempt.operation.idempotencyKey = scope.idempotencyKey;
-    scope.idempotent = attempt.operation.idempotent;
+    scope.idempotent ||= attempt.operation.idempotent;
     const result = body.apply(this, args);
     if (typeof field(result, 'then') !== 'function') return result;
     // A query builder would run again for each `then`.

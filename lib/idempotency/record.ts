@@ -1,7 +1,7 @@
 // The stored format, which docs/idempotency.md describes.
 import { randomUUID } from 'node:crypto';
-import { digest } from './digest.js';
-import type { Fingerprint } from './fingerprint.js';
+import { digest } from '../serialization/digest.js';
+import type { Fingerprint } from '../serialization/fingerprint.js';
 
 const FORMAT_VERSION = 1;
 

@@ -4,12 +4,14 @@ import { field } from '../classify/field.js';
 import { classifyIn } from '../engine/failure.js';
 import { isResponse } from '../engine/responses.js';
 import { storage } from '../context/scope.js';
-import { enterWriteShownBy } from '../context/writes.js';
+import { traceFailure } from '../context/writes/borrowed.js';
+import { enterWriteShownBy } from '../context/writes/shown-write.js';
+import { hasWritten } from '../context/writes/write-log.js';
 import type { ResponseHead } from '../instrument/http-server/platform-response.js';
 import type { Claim } from './claim.js';
 import type { RecordScope } from './record-scope.js';
 import { IdempotencyError } from './idempotency.error.js';
-import type { StoredResult } from './record.js';
+import { NOT_STORED, type StoredResult } from './record.js';
 
 export interface Ending {
   failed: boolean;
@@ -52,14 +54,16 @@ export async function runClaimed(
   }
 }
 
-/** Frees the key, but not while an attempt that timed out is running, nor if that succeeds. */
+/** Frees the key, but not while an attempt that timed out is running, nor if that succeeds or writes. */
 export async function releaseOnceSettled(
   claim: Claim,
   scope: RecordScope,
   toStored: (ending: Ending) => StoredResult,
 ): Promise<void> {
-  const conclude = (): Promise<void> =>
-    scope.late ? claim.finish(toStored({ failed: false, ...scope.late })) : claim.release();
+  const conclude = (): Promise<void> => {
+    if (scope.late) return claim.finish(toStored({ failed: false, ...scope.late }));
+    return hasWritten(scope) ? claim.finish({ ...NOT_STORED, unsafeWrite: true }) : claim.release();
+  };
   if (scope.unsettled.size === 0) return conclude();
   void Promise.all(scope.unsettled).then(conclude);
 }
@@ -71,18 +75,20 @@ export function isPassingResponse(response: ResponseHead): boolean {
 
 function assessValue(value: unknown, set: ResponseHead | undefined, scope: RecordScope): Result {
   const returnsFailure = isResponse(value) && value.status >= 400;
+  if (returnsFailure) traceFailure(scope, scope.startedAt, value);
   const passing = set ? isPassingResponse(set) : returnsFailure && !isFinal(value);
-  const unsafeWrite = ((set || returnsFailure) && scope.unsafeWrites > 0) || undefined;
+  const unsafeWrite = ((set || returnsFailure) && hasWritten(scope)) || undefined;
   return { failed: false, value, retryable: passing && !unsafeWrite, unsafeWrite };
 }
 
 function assessError(error: unknown, scope: RecordScope): Result {
+  traceFailure(scope, scope.startedAt, error);
   const classification = classifyIn(scope, error);
   enterWriteShownBy(scope, error, classification);
   scope.above?.noteError(error);
   const passing =
     classification.kind !== 'permanent' || scope.aborted !== undefined || !isFinal(error);
-  const unsafeWrite = scope.unsafeWrites > 0 || undefined;
+  const unsafeWrite = hasWritten(scope) || undefined;
   return { failed: true, value: error, retryable: passing && !unsafeWrite, unsafeWrite };
 }
 

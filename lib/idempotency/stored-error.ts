@@ -1,5 +1,5 @@
 import * as nest from '@nestjs/common';
-import { types } from 'node:util';
+import { isError } from '../serialization/hidden-data.js';
 import { prototypeChain } from '../serialization/storable-copy.js';
 import { listedName, type Classes } from './classes.js';
 import { decodeValue, encodeValue } from './stored-value.js';
@@ -46,10 +46,6 @@ export function keepsItsClass(error: unknown, classes: Classes): boolean {
   if (!isError(error)) return true;
   const [name] = lineageOf(error, classes);
   return name === 'Error' || classNamed(name, classes) === error.constructor;
-}
-
-export function isError(value: unknown): value is Error {
-  return types.isNativeError(value) || value instanceof Error || value instanceof DOMException;
 }
 
 function classNamed(name: string, classes: Classes): nest.Type | undefined {

@@ -10,6 +10,8 @@ import { routeInterceptors } from './nest-core/route-interceptors.js';
 import { scopedFactories } from './nest-core/scoped-factories.js';
 import { nodeHttp } from './node-http/node-http.js';
 import { nodeHttp2 } from './node-http2/node-http2.js';
+import { nodeModule } from './node-module/node-module.js';
+import { pg } from './pg/pg.js';
 import { nodeStreams } from './streams/streams.js';
 import { undici } from './undici/undici.js';
 
@@ -22,8 +24,10 @@ export const INSTRUMENTS: readonly Instrument<unknown>[] = [
   nodeHttp,
   nodeHttp2,
   nodeStreams,
+  nodeModule,
   grpcClients,
   messageClients,
+  pg,
   microserviceServers,
   ...HTTP_SERVERS,
   routeInterceptors,

@@ -11,5 +11,11 @@ export function symbolField(holder: unknown, description: string): unknown {
 /** The exports of every loaded copy of a CommonJS file, since an SDK may bring a copy of its own. */
 export function loadedCopies<T>(path: RegExp): T[] {
   const { cache } = createRequire(process.execPath);
-  return Object.keys(cache).flatMap((each) => (path.test(each) ? [cache[each]?.exports as T] : []));
+  return Object.keys(cache).flatMap((each) =>
+    path.test(withSlashes(each)) ? [cache[each]?.exports as T] : [],
+  );
+}
+
+export function withSlashes(path: string): string {
+  return path.replaceAll('\\', '/');
 }

@@ -20,6 +20,10 @@ export class Patches {
   /** `fail` marks the instrument as failed, and logs that once. */
   constructor(readonly fail: (error: unknown) => void) {}
 
+  get isEmpty(): boolean {
+    return this.patches.length === 0;
+  }
+
   /** Runs a step that relies on a shape which shows only in use. If it throws, the instrument fails. */
   tryStep<T>(step: () => T): T | undefined {
     try {

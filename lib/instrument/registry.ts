@@ -10,21 +10,25 @@ import { Patches } from './patch.js';
 class Installation {
   readonly users = new Set<Runtime>();
   readonly patches = new Patches((error) => this.fail(error));
-  status: Omit<InstrumentStatus, 'name'> = { state: 'absent' };
+  private known: Omit<InstrumentStatus, 'name'> | undefined = undefined;
 
   /** The first user's, so that the ESM and CommonJS builds never each patch half of a client. */
   constructor(readonly instrument: Instrument<unknown>) {}
 
+  get status(): Omit<InstrumentStatus, 'name'> {
+    return this.known ?? { state: this.patches.isEmpty ? 'absent' : 'active' };
+  }
+
   install(target: unknown): void {
     const result = this.patches.tryStep(() => this.instrument.install(this.patches, target));
-    if (result !== 'absent' && this.status.state === 'absent') this.status = { state: 'active' };
+    if (result !== 'absent') this.known ??= { state: 'active' };
   }
 
   private fail(error: unknown): void {
     if (this.status.state === 'failed') return;
     const { name, lost } = this.instrument;
     const reason = (error as Error).message;
-    this.status = { state: 'failed', lost, reason };
+    this.known = { state: 'failed', lost, reason };
     new Logger('Retryable').warn(`Cannot instrument ${name}: ${reason}. ${lost}`);
   }
 }

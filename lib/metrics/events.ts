@@ -1,3 +1,4 @@
+import type { WriteKind } from '../classify/classification.js';
 import type { ErrorSummary } from '../classify/summary.js';
 import type { DependencyChange } from '../protection/dependency.js';
 import type { StopReason } from './stop-reason.js';
@@ -6,7 +7,7 @@ import type { StopReason } from './stop-reason.js';
 // client's error carries the URL, the body and the credentials.
 
 /** A rule that withholds a retry because it could do harm. */
-export type SafetyRule = 'unsafeWrite' | 'spentStream' | 'transactionConflict';
+export type SafetyRule = 'unsafeWrite' | 'spentStream' | 'transactionConflict' | 'deadTransaction';
 
 /** An attempt failed, and the next is to start after `waitMs`. */
 export interface RetryScheduled {
@@ -43,6 +44,8 @@ export interface CallStopped {
   /** Whether its fallback runs. */
   fallback: boolean;
   withheldBy: SafetyRule | undefined;
+  /** The kind of write, if one has withheld the retry. */
+  write: WriteKind | undefined;
 }
 
 /** A function given as an option threw, or gave an answer that cannot be used. */

@@ -3,7 +3,7 @@ import type { Runtime } from '../context/runtime.js';
 import { LineRation } from './log/line-ration.js';
 import { lineFor, type Topic } from './log/lines.js';
 import { LogWindow } from './log/log-window.js';
-import { SafetyAdvice } from './log/safety-advice.js';
+import { adviceFor, SafetyAdvice } from './log/safety-advice.js';
 
 /** Writes an app's events to Nest's logger, a few lines a second at most. */
 export function logEvents(runtime: Runtime): void {
@@ -21,7 +21,7 @@ export function logEvents(runtime: Runtime): void {
 
   runtime.events.listen((event) => {
     const said = lineFor(event);
-    const advised = event.type === 'stopped' && event.withheldBy;
+    const advised = event.type === 'stopped' && adviceFor(event);
     if (!said && !advised) return;
     window.advance();
     if (said && !rations[said[0]].write(said[1])) window.endInTime();

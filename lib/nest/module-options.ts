@@ -1,3 +1,8 @@
+import {
+  readSafeToRepeat,
+  type SafeToRepeat,
+  type SafeWrite,
+} from '../context/writes/safe-to-repeat.js';
 import type { PolicyOptions } from '../policy/options.js';
 import { policySettingsReaders, type PolicySettings } from '../policy/policy-book.js';
 import {
@@ -12,6 +17,11 @@ import type { AsyncOptions } from './async-options.js';
 export interface RetryModuleOptions extends PolicyOptions {
   /** How the flag and the deadline travel between services. */
   propagation?: PropagationOptions;
+  /**
+   * Writes that are harmless to repeat: the start of a URL or a RegExp, for a POST that only reads, and
+   * `{ table }` for a table or collection. Default: the tables `session`, `keyv` and `rlflx`.
+   */
+  safeToRepeat?: SafeWrite | readonly SafeWrite[];
 }
 
 export interface RetryOptionsFactory {
@@ -20,12 +30,15 @@ export interface RetryOptionsFactory {
 
 export type RetryModuleAsyncOptions = AsyncOptions<RetryModuleOptions, RetryOptionsFactory>;
 
-export type RetrySettings = Partial<PolicySettings & { propagation: PropagationSettings }>;
+export type RetrySettings = Partial<
+  PolicySettings & { propagation: PropagationSettings; safeToRepeat: SafeToRepeat }
+>;
 
 export function readRootOptions(options: unknown): RetrySettings {
   return readOptions(options, new Setting('RetryModule.forRoot'), {
     ...policySettingsReaders,
     propagation: readPropagation,
+    safeToRepeat: readSafeToRepeat,
   });
 }
 

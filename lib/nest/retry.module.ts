@@ -90,6 +90,7 @@ function rootModule(settings: Provider[], imports: ModuleMetadata['imports'] = [
 function startApp(settings: RetrySettings): Binding {
   const app = Binding.forApp(new PolicyBook(settings));
   configurePropagation(app.runtime, settings.propagation);
+  app.runtime.safeToRepeat = settings.safeToRepeat ?? app.runtime.safeToRepeat;
   instrumentLoaded(app.runtime);
   runningApps.add(app);
   return app;

@@ -1,8 +1,10 @@
 import { field, numberField } from '../classify/field.js';
 import { readResponseSignals } from '../classify/response-signals.js';
 import { AttemptContext } from '../context/attempt-context.js';
+import { runDetached } from '../context/detached.js';
 import { LastResponse } from '../context/last-response.js';
 import { currentScope, storage } from '../context/scope.js';
+import { beginWrite } from '../context/writes/write.js';
 import { settingsOf } from './options.js';
 import { outgoingHeaders } from './request-headers.js';
 import { sendsTo } from './trust.js';
@@ -39,8 +41,13 @@ export const RetryContext = {
     currentScope()?.observe(new LastResponse(readResponseSignals(known, headers)));
   },
 
-  /** Runs `work` free of any deadline, flag or disconnect. */
+  /** Counts as a write that no instrument sees, such as to a file: nothing around it is repeated. */
+  markWrite(): void {
+    beginWrite(storage.getStore(), 'marked');
+  },
+
+  /** Runs `work` free of any deadline, flag or disconnect. Its writes hold back no retry. */
   detached<T>(work: () => T): T {
-    return storage.run(undefined, work);
+    return runDetached(work);
   },
 };

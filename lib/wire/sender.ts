@@ -1,4 +1,6 @@
+import { DETACHED } from '../context/detached.js';
 import { activeScope, storage, type Scope } from '../context/scope.js';
+import { trafficOf } from '../context/writes/traffic.js';
 import { settingsOf } from './options.js';
 import { outgoingHeaders } from './request-headers.js';
 import { sendsTo } from './trust.js';
@@ -9,7 +11,9 @@ import { sendsTo } from './trust.js';
  */
 export function currentSender(): Scope | undefined {
   const scope = storage.getStore();
-  return scope && settingsOf(scope.runtime).instrument ? scope : undefined;
+  if (!scope || scope === DETACHED || !settingsOf(scope.runtime).instrument) return undefined;
+  trafficOf(scope);
+  return scope;
 }
 
 /** The flag and the deadline, if there are any and all of the request's targets may have them. */

@@ -27,7 +27,9 @@ describe.each(['Stripe', 'OpenAI', 'Anthropic', 'Google', 'Elasticsearch'] as co
 
     it('takes a reset as transient, and sends only a GET again', async () => {
       const url = await serve((request) => request.socket.resetAndDestroy());
-      expect(await outcomeOf(() => sdks[sdk](url), onlyTransient)).toMatchObject(RETRIED);
+      // After a reset Stripe tries once more, whatever its settings, and that counts.
+      const retried = sdk === 'Stripe' ? { ...RETRIED, attempts: 2 } : RETRIED;
+      expect(await outcomeOf(() => sdks[sdk](url), onlyTransient)).toMatchObject(retried);
       expect((await post(sdk, url)).attempts).toBe(1);
     });
 

@@ -143,8 +143,8 @@ describe('an AggregateError', () => {
     expect(of(after(1), after(5), after(2)).retryAfterMs).toBe(5000);
     const post = (key: string) =>
       error({ config: { method: 'post', headers: { 'idempotency-key': key } } });
-    expect(of(post('a'), reset, post('a')).write).toEqual({ key: 'a', rpc: false });
-    expect(of(post('a'), post('b')).write).toEqual({ key: undefined, rpc: false });
+    expect(of(post('a'), reset, post('a')).write).toMatchObject({ kind: 'http', key: 'a' });
+    expect(of(post('a'), post('b')).write).toMatchObject({ kind: 'http', key: undefined });
   });
 });
 

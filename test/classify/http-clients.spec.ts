@@ -106,7 +106,7 @@ beforeAll(async () => {
 });
 afterAll(closeAll);
 
-const UNKEYED = { key: undefined, rpc: false };
+const UNKEYED = { kind: 'http', key: undefined, url: expect.stringMatching(/^http:/) };
 const toLoopback: net.LookupFunction = (_name, _options, callback) =>
   callback(null, [{ address: '127.0.0.1', family: 4 }]);
 
@@ -247,7 +247,7 @@ describe.each(Object.keys(clients))('%s', (name) => {
 
   it('shows a write, with its key, for POST and PATCH only', async () => {
     const headers = { 'Idempotency-Key': 'k1' };
-    const keyed = writeOnStatus && { key: 'k1', rpc: false };
+    const keyed = writeOnStatus && { ...UNKEYED, key: 'k1' };
     expect((await verdictOn('/500', { method: 'PATCH', headers })).write).toEqual(keyed);
     expect((await verdictOn('/500', { method: 'GET' })).write).toBeUndefined();
     expect((await verdictOn('/500', { method: 'PUT' })).write).toBeUndefined();

@@ -16,7 +16,7 @@ import { verdictOf } from './verdict.js';
 
 afterAll(closeAll);
 
-const UNANSWERED = { kind: 'transient', noEffect: false, write: { key: undefined, rpc: true } };
+const UNANSWERED = { kind: 'transient', noEffect: false, write: { kind: 'rpc' } };
 const UNSENT = { kind: 'transient', noEffect: true, write: undefined };
 const answered = (kind: string) => ({ kind, noEffect: false, write: undefined });
 

@@ -152,7 +152,7 @@ it("gives a safety rule's advice once for each method, however many there are", 
     await advance(6000);
   }
   await app.close();
-  for (const advice of ['set idempotent: true', "set retryAt: 'here'"]) {
+  for (const advice of ['has idempotent: false', "set retryAt: 'here'"]) {
     const said = lines.filter((line) => line.includes(advice));
     expect(said.length).toBeLessThanOrEqual(4);
     expect(said.join().match(/<\d+>/g)).toEqual(names);

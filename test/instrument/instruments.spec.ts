@@ -76,12 +76,15 @@ function http2Sessions(): object {
   return Object.getPrototypeOf(session);
 }
 
+/** Installed, but not loaded by these tests. */
+const DRIVERS = ['pg'];
 const CLIENTS = [
   'undici',
   'fetch',
   'node:http',
   'node:http2',
   'node:stream',
+  'node:module',
   '@grpc/grpc-js',
   '@nestjs/microservices clients',
 ];
@@ -102,16 +105,16 @@ describe('with every package as it should be', () => {
   ] as const)('on %s, all are active but %s, and nothing is logged', async (platform, other) => {
     const providers = [{ provide: 'scoped', scope: Scope.REQUEST, useFactory: () => ({}) }];
     const retry = (await createApp({ platform, providers })).get(RetryService);
-    expect(retry.instruments().filter(({ state }) => state !== 'active')).toEqual([
-      { name: other, state: 'absent' },
-    ]);
+    expect(retry.instruments().filter(({ state }) => state !== 'active')).toEqual(
+      [...DRIVERS, other].map((name) => ({ name, state: 'absent' })),
+    );
     expect(named(retry, 'active')).toEqual(expect.arrayContaining([...CLIENTS, SERVERS, platform]));
     expect(warnings).toEqual([]);
   });
 
   it('instrument: false switches off the clients of that app alone', async () => {
     const [on, off] = [await boot(), await boot({}, { propagation: { instrument: false } })];
-    expect(named(off.retry, 'switchedOff')).toEqual(CLIENTS);
+    expect(named(off.retry, 'switchedOff')).toEqual([...CLIENTS, ...DRIVERS]);
     expect(off.retry.instruments()[0].lost).toContain('writes may be repeated');
     expect(named(off.retry, 'active')).toContain(SERVERS);
     expect(named(on.retry, 'active')).toEqual(expect.arrayContaining(CLIENTS));

@@ -1,6 +1,6 @@
 import { readOptions } from '../../settings/read-options.js';
 import { Setting } from '../../settings/setting.js';
-import { digest } from '../digest.js';
+import { digest } from '../../serialization/digest.js';
 import type { IdempotencyStore } from './idempotency-store.js';
 import {
   CLEARING_BATCH,

@@ -1,12 +1,18 @@
-import { isWrite } from '../../classify/exchange.js';
+import { isWrite, keyAmong } from '../../classify/exchange.js';
 import { field } from '../../classify/field.js';
+import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
+import { LastResponse } from '../../context/last-response.js';
 import { refusalIn } from '../../context/refusal.js';
-import { activeScope, leftoversOf, type Scope } from '../../context/scope.js';
+import { activeScope, leftoversOf, storage, type Scope } from '../../context/scope.js';
+import { WatchedWrite } from '../../context/writes/watched-write.js';
 import { headersFor, currentSender } from '../../wire/sender.js';
+import { carry, type Exchange } from '../http-client/exchange.js';
+import { headerReader } from '../http-client/headers.js';
+import { isTelemetry } from '../http-client/telemetry.js';
 import { isReadOnce, noteRead } from '../http-client/spent-bodies.js';
 import type { Instrument } from '../instrument.js';
 import { ignoreErrors } from '../patch.js';
-import { dispatched, watchDispatcher, type Dispatcher } from '../undici/dispatch.js';
+import { dispatching, watchDispatcher, type Dispatcher } from '../undici/dispatch.js';
 import { globalDispatchers } from '../undici/global-dispatchers.js';
 import { UnseenFetch } from './unseen-fetch.js';
 
@@ -41,20 +47,64 @@ function watchFetch(original: Fetch, isActive: () => boolean, watchDispatchers: 
   const mocked = original.name === 'fetchProxy';
   const apply = (_: Fetch, self: unknown, given: Arguments): Promise<Response> => {
     const scope = isActive() ? currentSender() : undefined;
-    if (!scope) return Reflect.apply(original, self, given);
-    ignoreErrors(() => noteBodyAndSignal(scope, given));
     const method = ignoreErrors(() => memberOf(given, 'method')?.toString()) ?? 'GET';
+    if (!scope) {
+      const response: Promise<Response> = Reflect.apply(original, self, given);
+      const mayBeBorrowed = isActive() && !storage.getStore() && isWrite(method);
+      return (mayBeBorrowed && ignoreErrors(() => followScopeless(response, given))) || response;
+    }
+    ignoreErrors(() => noteBodyAndSignal(scope, given));
     const refusal = refusalIn(scope, isWrite(method));
     if (refusal) return Promise.reject(refusal.reason);
     ignoreErrors(watchDispatchers);
     const args = ignoreErrors(() => prepare(given, mocked ? scope : undefined)) ?? given;
-    const before = dispatched;
-    const response: Promise<Response> = Reflect.apply(original, self, args);
-    if (dispatched !== before) return withAbortReason(scope, response);
+    const [response, exchanges] = listenTo(() => Reflect.apply(original, self, args));
+    if (exchanges.length > 0)
+      return withAbortReason(scope, carrying(exchanges[0]?.write, response));
     return ignoreErrors(() => followUnseen(scope, response, args)) ?? response;
   };
   // A proxy keeps the properties of a mock, and the marks by which tracers know their own wrapper.
   return new Proxy(original, { apply });
+}
+
+function listenTo(send: () => Promise<Response>): [Promise<Response>, (Exchange | undefined)[]] {
+  const exchanges: (Exchange | undefined)[] = [];
+  const outer = dispatching.listener;
+  dispatching.listener = (exchange) => {
+    exchanges.push(exchange);
+    outer?.(exchange);
+  };
+  try {
+    return [send(), exchanges];
+  } finally {
+    dispatching.listener = outer;
+  }
+}
+
+/** A Response does not name its method, and may be handed to a call in another context. */
+function carrying(write: WatchedWrite | undefined, response: Promise<Response>): Promise<Response> {
+  return write ? response.then((value) => carry(write, value)) : response;
+}
+
+/** A limiter that is also used outside any call can run a call's request with no scope at all. */
+function followScopeless(outcome: Promise<Response>, args: Arguments): Promise<Response> {
+  const header = headerReader(memberOf(args, 'headers'));
+  if (isTelemetry('POST', urlOf(args), header)) return outcome;
+  const write = new WatchedWrite(undefined, 'http', keyAmong(header));
+  const read = (response: Response): Response => {
+    const failure =
+      response.status >= 400 && readResponseSignals(response.status, response.headers);
+    if (failure && !response.redirected && wasTurnedAway(failure)) write.retract();
+    if (failure) write.answered(new LastResponse(failure));
+    return carry(write, response);
+  };
+  return outcome.then(
+    (response) => ignoreErrors(() => read(response)) ?? response,
+    (error: unknown) => {
+      write.failed(error);
+      throw error;
+    },
+  );
 }
 
 /** The dispatcher is given no signal, and only a new wrapper of the body. */
@@ -110,7 +160,11 @@ function followUnseen(
   const url = urlOf(args);
   const origin = URL.canParse(url) ? new URL(url).origin : url;
   const method = (memberOf(args, 'method') ?? 'GET').toUpperCase();
-  return new UnseenFetch(scope, method, origin).follow(response, memberOf(args, 'headers'), signal);
+  return new UnseenFetch(scope, method, origin, url).follow(
+    response,
+    memberOf(args, 'headers'),
+    signal,
+  );
 }
 
 function memberOf<K extends keyof Init>([input, init]: Arguments, key: K): Init[K] {

@@ -1,7 +1,7 @@
 import { field, numberField, textField } from '../../classify/field.js';
 import { neverConnected } from '../../classify/unsent.js';
 import type { Scope } from '../../context/scope.js';
-import { Exchange } from '../http-client/exchange.js';
+import { carry, Exchange } from '../http-client/exchange.js';
 import { headerReader } from '../http-client/headers.js';
 import { ignoreErrors } from '../patch.js';
 
@@ -16,8 +16,9 @@ export class UnseenFetch extends Exchange {
 
   constructor(
     scope: Scope,
-    readonly method: string,
+    protected override method: string,
     readonly origin: string,
+    protected readonly url: string,
   ) {
     super(scope);
   }
@@ -29,6 +30,7 @@ export class UnseenFetch extends Exchange {
     for (const each of unseen) {
       if (each.method !== method.toUpperCase() || each.origin !== origin) continue;
       unseen.delete(each);
+      each.write?.withdraw();
       return each.retract();
     }
   }
@@ -55,6 +57,7 @@ export class UnseenFetch extends Exchange {
   private read(response: Response): void {
     const status = numberField(response, 'status');
     if (status !== undefined) this.respond(status, response.headers, !response.redirected);
+    carry(this.write, response);
     this.close();
   }
 }

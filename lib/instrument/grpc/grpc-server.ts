@@ -66,7 +66,7 @@ class GrpcScope extends MessageScope {
 
   flagging(callback: Callback): Callback {
     return (error, value, trailers, flags) => {
-      const flagged = error && this.forbidsRetry;
+      const flagged = error && this.forbidsRetry();
       const sent = flagged ? this.flaggedTrailers(trailers ?? field(error, 'metadata')) : trailers;
       callback(error, value, sent, flags);
     };
@@ -80,7 +80,7 @@ class GrpcScope extends MessageScope {
 
   /** A copy with what grpc-js reads of an error, since the user's own may be frozen or shared. */
   override toReply(error: unknown): unknown {
-    if (!this.forbidsRetry) return error;
+    if (!this.forbidsRetry()) return error;
     return {
       code: field(error, 'code'),
       details: field(error, 'details'),

@@ -1,14 +1,16 @@
-import { isWrite } from '../../classify/exchange.js';
-import { textField } from '../../classify/field.js';
+import { isWrite, keyAmong } from '../../classify/exchange.js';
+import { field, textField } from '../../classify/field.js';
 import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals, wasTurnedAway } from '../../classify/response-signals.js';
 import { LastResponse, nextEvent } from '../../context/last-response.js';
-import { duplicateOf } from '../../context/late-writes.js';
+import { duplicateOf, newKeyIn } from '../../context/writes/late-writes.js';
 import type { OpenResponse } from '../../context/leftovers.js';
 import { activeScope, Dependent, leftoversOf } from '../../context/scope.js';
 import type { Scope } from '../../context/scope.js';
 import type { Abort } from '../../errors/errors.js';
-import { beginEffect, beginWrite, type Write } from '../../context/writes.js';
+import { Resends } from '../../context/resends.js';
+import { noteNoWrite, WatchedWrite } from '../../context/writes/watched-write.js';
+import { Write } from '../../context/writes/write.js';
 import { headersFor } from '../../wire/sender.js';
 import { ignoreErrors } from '../patch.js';
 import type { HeaderReader } from './headers.js';
@@ -18,14 +20,26 @@ export function isInRetry(scope: Scope | undefined): boolean {
   return scope !== undefined;
 }
 
+/** Ties a response to its write, and so its headers, which are all that the errors of some SDKs keep. */
+export function carry<T>(write: WatchedWrite | undefined, response: T): T {
+  write?.ledTo(response);
+  if (write?.outcome === 'failed') write.ledTo(field(response, 'headers'));
+  return response;
+}
+
 /** One request and its response, as its scope sees them. A redirect is an exchange of its own. */
 export abstract class Exchange extends Dependent implements OpenResponse {
   /** Whether any of the request may have reached the server. */
   protected abstract readonly sent: boolean;
-  private write: Write | undefined = undefined;
+  /** The whole URL. */
+  protected abstract readonly url: string;
+  write: WatchedWrite | undefined = undefined;
+  private effect: Write | undefined = undefined;
+  protected method = 'GET';
+  /** How often its attempt has sent this same request, which has failed each time before. */
+  private tryNumber = 1;
   protected response: LastResponse | undefined = undefined;
   private compressed = false;
-  private keyed = false;
   private readonly sentAt = nextEvent();
   listedIn: OpenResponse['listedIn'] = undefined;
   /** Read before the request is entered as a write, which ends a caller's deadline for later ones. */
@@ -46,19 +60,24 @@ export abstract class Exchange extends Dependent implements OpenResponse {
 
   release(): void {}
 
-  /** Enters the request as a write if it is one, in place of any earlier entry. */
+  /** Counts the request, as a write if it is one. Called again, it takes in a key that has been set since. */
   logWrite(method: string, header: HeaderReader): void {
-    if (/^(?:PUT|DELETE)$/i.test(method)) this.write ??= beginEffect(this.scope);
+    const { scope } = this;
+    this.method = method;
+    this.tryNumber = this.resends(false)?.tryNumber(() => this.identity) ?? 1;
+    if (/^(?:PUT|DELETE)$/i.test(method)) this.effect ??= Write.harmless(scope);
     if (!isWrite(method)) return;
-    this.write?.retract();
-    const key = header('idempotency-key');
-    this.keyed = key !== undefined;
-    this.write = beginWrite(this.scope, key);
+    const key = keyAmong(header);
+    const isSafe = scope.runtime.safeToRepeat.hasUrl(() => this.url);
+    if (this.write && this.write.key === key && !isSafe) return;
+    this.write?.withdraw();
+    this.write = isSafe ? undefined : new WatchedWrite(scope, 'http', key);
   }
 
   /** After `logWrite`: an error if the request must not be sent, since that would repeat a write. */
-  duplicate(target: () => string): Error | undefined {
-    return this.write && duplicateOf(this.write, this.scope, target());
+  duplicate(): Error | undefined {
+    const { write, scope } = this;
+    return write && (newKeyIn(write, scope) ?? duplicateOf(write, scope, this.url));
   }
 
   /** Has the request aborted with its scope, until `close`. */
@@ -76,7 +95,10 @@ export abstract class Exchange extends Dependent implements OpenResponse {
         : { status, retryAfterMs: undefined, flagged: false, vetoed: false };
     if (first && wasTurnedAway(signals)) this.retract();
     const response = (this.response = new LastResponse(signals, this.sentAt));
-    response.keyInUse = status === 409 && this.keyed && isInRetry(this.scope);
+    response.keyInUse = status === 409 && this.write?.key !== undefined && isInRetry(this.scope);
+    this.write?.answered(response);
+    if (response.retryable) this.resends(true)?.failed(this.identity, this.tryNumber);
+    else if (this.tryNumber > 1) this.resends(true)?.answered(this.identity);
     this.compressed = status >= 400 && headerValues(headers, 'content-encoding').length > 0;
     if (this.compressed) response.renew(true);
     activeScope(this.scope)?.observe(response);
@@ -84,9 +106,12 @@ export abstract class Exchange extends Dependent implements OpenResponse {
   }
 
   fail(error: unknown): void {
+    if (!this.response && !this.sent) this.retract();
+    if (this.write) this.write.failed(error);
+    else noteNoWrite(error);
     this.close();
     if (this.response) return;
-    if (!this.sent) this.retract();
+    this.resends(true)?.failed(this.identity, this.tryNumber);
     // A caller that aborts is reacting to what it already knows.
     if (textField(error, 'name') === 'AbortError') return;
     for (let scope = activeScope(this.scope); scope; scope = scope.above) {
@@ -96,6 +121,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
 
   close(): void {
     this.host?.detach(this);
+    this.write?.done();
     this.response?.renew(this.compressed);
     this.listedIn?.delete(this);
   }
@@ -103,10 +129,21 @@ export abstract class Exchange extends Dependent implements OpenResponse {
   abort({ reason }: Abort): void {
     // The call decides whether to retry before the client reports that nothing was sent.
     if (!this.response && !this.sent) this.retract();
+    this.write?.failed();
     ignoreErrors(() => this.destroy(reason));
   }
 
   protected retract(): void {
-    this.write?.retract();
+    (this.write ?? this.effect)?.retract();
+  }
+
+  private get identity(): string {
+    return `${this.method} ${this.url}`;
+  }
+
+  /** Those of the running attempt. */
+  private resends(create: boolean): Resends | undefined {
+    const left = this.scope.ended || this.scope.aborted ? undefined : leftoversOf(this.scope);
+    return left && (create ? (left.resends ??= new Resends()) : left.resends);
   }
 }

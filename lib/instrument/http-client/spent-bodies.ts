@@ -39,7 +39,7 @@ function refuseRetry(scope: Scope, isSpent: (left: Leftovers, retry: Scope) => b
   for (let each: Scope | undefined = scope; each; each = each.parent) {
     const left = each.number > 1 && !each.ended ? each.operation.leftovers : undefined;
     if (!left || !isSpent(left, each)) continue;
-    left.spentBody = true;
+    left.refusedRetry = 'spentStream';
     const reason = new Error('This request was not sent: an earlier attempt has read its body');
     return each.abort({ cause: 'cancelled', reason });
   }

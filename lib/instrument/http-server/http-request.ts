@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { isWrite } from '../../classify/exchange.js';
 import { FLAG_HEADER } from '../../classify/headers.js';
 import { RequestScope } from '../../context/request-scope.js';
 import { storage } from '../../context/scope.js';
@@ -53,7 +54,8 @@ function endWithHeaders(scope: RequestScope, response: ServerResponse): void {
   const own = Object.hasOwn(response, 'writeHead') ? Reflect.get(response, 'writeHead') : undefined;
   const writeHead: WriteHead = function (...args) {
     const [status] = args;
-    if (status >= 400 && scope.forbidsRetry && !this.headersSent) forbidRetry(scope, this, status);
+    const flagged = status >= 400 && scope.forbidsRetry(status >= 500 && isWrite(this.req.method!));
+    if (flagged && !this.headersSent) forbidRetry(scope, this, status);
     // Looked up now, because Express changes the prototype after the scope has been opened.
     const original = (own ?? Object.getPrototypeOf(this).writeHead) as WriteHead;
     const result = original.apply(this, args);

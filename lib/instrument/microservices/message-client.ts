@@ -5,7 +5,8 @@ import { LastResponse } from '../../context/last-response.js';
 import { refusalIn } from '../../context/refusal.js';
 import { activeScope, storage, type Scope } from '../../context/scope.js';
 import type { Abort } from '../../errors/errors.js';
-import { beginWrite, NO_REPLY } from '../../context/writes.js';
+import { NO_REPLY } from '../../context/writes/shown-write.js';
+import { beginWrite } from '../../context/writes/write.js';
 import { currentSender, headersFor } from '../../wire/sender.js';
 import type { Instrument } from '../instrument.js';
 import { ignoreErrors, methodOf, viewOf, type AnyMethod, type Around } from '../patch.js';
@@ -64,7 +65,7 @@ const watchEmit: Around<Dispatch> = (emit, client, args) => {
 
   const connect = (): unknown => {
     const connection = connectOutsideScope(client);
-    const write = beginWrite(sender);
+    const write = beginWrite(sender, 'rpc');
     Promise.resolve(connection).catch(() => {
       write.retract();
       activeScope(sender)?.observe(new LastResponse(NO_REPLY));

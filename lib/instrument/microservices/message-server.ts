@@ -43,7 +43,7 @@ export function watchMessageServer(server: object, runtime: Runtime, patches: Pa
 function flagging(respond: unknown, findScope: () => unknown): Respond {
   return (reply) => {
     const scope = reply.err && findScope();
-    if (scope instanceof MessageScope && scope.forbidsRetry) reply.status = FLAG_HEADER;
+    if (scope instanceof MessageScope && scope.forbidsRetry()) reply.status = FLAG_HEADER;
     return (respond as Respond)(reply);
   };
 }

@@ -7,7 +7,7 @@ import { neverConnected } from '../../classify/unsent.js';
 import { refusalIn } from '../../context/refusal.js';
 import type { Scope } from '../../context/scope.js';
 import { currentSender } from '../../wire/sender.js';
-import { Exchange } from '../http-client/exchange.js';
+import { carry, Exchange } from '../http-client/exchange.js';
 import { headerReader, isProxied, OWN_HEADERS, withOwnHeaders } from '../http-client/headers.js';
 import { noteEmptyUpload, noteRead, noteUpload } from '../http-client/spent-bodies.js';
 import { isTelemetry } from '../http-client/telemetry.js';
@@ -98,7 +98,7 @@ class NodeExchange extends Exchange {
     const own = this.ownHeaders(() => this.target());
     const listed = headers === null || Array.isArray(headers);
     this.logWrite(request.method, listed ? headerReader(headers) : readerOf(request));
-    const duplicate = this.duplicate(() => this.target() + request.path);
+    const duplicate = this.duplicate();
     if (duplicate) this.destroy(duplicate);
     this.noteBody();
     if (listed) return withOwnHeaders(headers ?? [], own);
@@ -136,6 +136,11 @@ class NodeExchange extends Exchange {
     response.destroy();
   }
 
+  protected get url(): string {
+    const { path } = this.request;
+    return isProxied(path) ? path : this.target() + path;
+  }
+
   private target(): string {
     const { request } = this;
     const { protocol, host, path } = request;
@@ -150,6 +155,7 @@ class NodeExchange extends Exchange {
     } else if (event === 'response') {
       const response = (this.body = value as IncomingMessage);
       this.respond(response.statusCode!, response.rawHeaders, true);
+      carry(this.write, response);
     } else if (event === 'error') {
       // The cause of an abort may be the failure of some other request.
       const aborted = textField(value, 'name') === 'AbortError';

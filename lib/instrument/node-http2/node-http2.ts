@@ -68,6 +68,11 @@ class StreamExchange extends Exchange {
     return !this.stream.pending && this.stream.rstCode !== http2.constants.NGHTTP2_REFUSED_STREAM;
   }
 
+  protected get url(): string {
+    const header = headerReader(this.stream.sentHeaders);
+    return `${header(':scheme')}://${header(':authority') ?? header('host')}${header(':path')}`;
+  }
+
   private onEvent(event: unknown, value: unknown): void {
     if (event === 'response') this.respond(numberField(value, ':status')!, value, true);
     else if (event === 'error') this.fail(value);

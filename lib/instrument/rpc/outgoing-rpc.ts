@@ -3,7 +3,8 @@ import { LastResponse } from '../../context/last-response.js';
 import { refusalIn } from '../../context/refusal.js';
 import { activeScope, Dependent, type Scope } from '../../context/scope.js';
 import type { Abort } from '../../errors/errors.js';
-import { beginWrite, NO_REPLY, type Write } from '../../context/writes.js';
+import { NO_REPLY } from '../../context/writes/shown-write.js';
+import { beginWrite, type Write } from '../../context/writes/write.js';
 
 /** An RPC does not say whether it writes, so it counts as a write for as long as it has no answer. */
 export abstract class OutgoingRpc extends Dependent {
@@ -29,12 +30,12 @@ export abstract class OutgoingRpc extends Dependent {
   protected sent(idempotencyKey?: string): void {
     this.wasSent = true;
     this.key = idempotencyKey;
-    this.write = beginWrite(this.sender, idempotencyKey);
+    this.write = beginWrite(this.sender, 'rpc', idempotencyKey);
   }
 
   /** When the RPC will be cut short once it is sent. As a write, it may lift a caller's deadline. */
   protected get cutAt(): number {
-    const write = beginWrite(this.sender);
+    const write = beginWrite(this.sender, 'rpc');
     const cutAt = activeScope(this.sender)?.cutsAt ?? Infinity;
     write.retract();
     return cutAt;
@@ -53,7 +54,7 @@ export abstract class OutgoingRpc extends Dependent {
   protected answeredWithError(reply: ResponseSignals): void {
     if (reply.flagged) {
       // The flag may stand for a write, and is all that keeps that from being repeated.
-      this.write ??= beginWrite(this.sender, this.key);
+      this.write ??= beginWrite(this.sender, 'rpc', this.key);
       this.write.leaveToFlag();
     } else {
       this.hadNoEffect();
@@ -68,7 +69,7 @@ export abstract class OutgoingRpc extends Dependent {
 
   /** The outcome will never be known, even if a stream had begun to answer. */
   protected cutOff(): void {
-    if (this.wasSent) this.write ??= beginWrite(this.sender, this.key);
+    if (this.wasSent) this.write ??= beginWrite(this.sender, 'rpc', this.key);
   }
 
   protected failedWithoutReply(unsent: boolean): void {

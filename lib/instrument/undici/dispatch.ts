@@ -41,8 +41,8 @@ interface DispatchOptions {
 /** Its methods are those of `CallbackExchange`, or from undici 7 on those of `ControllerExchange`. */
 type Handler = Record<string, ((...args: unknown[]) => unknown) | undefined>;
 
-/** How many requests have been dispatched in a scope, by which fetch can tell that its own was. */
-export let dispatched = 0;
+/** While it runs, fetch listens here for its own request. One of telemetry has no exchange. */
+export const dispatching: { listener?: (exchange: Exchange | undefined) => void } = {};
 
 /** The same dispatcher, with its requests tied to their scopes for as long as `isActive`. */
 export function watchDispatcher(dispatcher: Dispatcher, isActive: () => boolean): Dispatcher {
@@ -65,10 +65,12 @@ export function dispatchInScope(
 
 function begin(scope: Scope, options: DispatchOptions, handler: Handler): UndiciExchange | void {
   if (options.upgrade || options.method === 'CONNECT') return;
-  dispatched++;
   UnseenFetch.handOver(scope, options.method, options.origin);
-  if (isTelemetry(options.method, options.path, headerReader(options.headers))) return;
-  return new (handler.onConnect ? CallbackExchange : ControllerExchange)(scope, handler);
+  const exchange = isTelemetry(options.method, options.path, headerReader(options.headers))
+    ? undefined
+    : new (handler.onConnect ? CallbackExchange : ControllerExchange)(scope, handler);
+  dispatching.listener?.(exchange);
+  return exchange;
 }
 
 /** Before undici 7, the error of a body that `request` gave and nobody reads would end the process. */
@@ -82,6 +84,7 @@ function muteBodyOf(handler: unknown): void {
 abstract class UndiciExchange extends Exchange {
   /** More than one if the dispatcher itself follows redirects or retries. */
   private starts = 0;
+  protected url = '';
   private pauses = 0;
   private isFull = false;
   private unwanted = false;
@@ -137,8 +140,9 @@ abstract class UndiciExchange extends Exchange {
   }
 
   private enter({ method, headers, origin, path }: DispatchOptions): Abort | undefined {
+    this.url = isProxied(path) ? path : `${origin?.toString().replace(/\/$/, '') ?? ''}${path}`;
     this.logWrite(method, headerReader(headers));
-    const reason = this.duplicate(() => `${origin?.toString()}${path}`);
+    const reason = this.duplicate();
     if (reason) return { cause: 'cancelled', reason };
     this.open();
     return undefined;

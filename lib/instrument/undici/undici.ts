@@ -11,7 +11,7 @@ import { globalDispatchers } from './global-dispatchers.js';
 // only place where a request is still in its caller's context: undici's diagnostics channels hear
 // of it once it has left the pool's queue, in the context of whoever freed the connection.
 
-const MODULES = /[\\/]undici[\\/](?:index|lib[\\/](?:dispatcher[\\/])?dispatcher-base)\.js$/;
+const MODULES = /\/undici\/(?:index|lib\/(?:dispatcher\/)?dispatcher-base)\.js$/;
 const CONNECTED = 'undici:client:connected';
 
 type Exports = { prototype?: object; Agent?: Exports };

@@ -1,8 +1,7 @@
 // An object's enumerable fields are not all of its data. Two arguments that differ only elsewhere
 // would pass for duplicates, and the second caller would get the answer that was meant for the first.
 import { types } from 'node:util';
-import { prototypeChain } from '../serialization/storable-copy.js';
-import { isError } from './stored-error.js';
+import { prototypeChain } from './storable-copy.js';
 
 /** `money.#cents`, unless it is a method, an accessor or static: those hold no instance's data. */
 const PRIVATE_MEMBER = /\.(#[\p{ID_Continue}$]+)/gu;
@@ -89,4 +88,8 @@ function refuse(value: object, why: string): never {
   const name =
     value.constructor?.name || String(Reflect.get(value, Symbol.toStringTag) ?? 'a class');
   throw new UnreadableDataError(`an instance of ${name}, ${why}`);
+}
+
+export function isError(value: unknown): value is Error {
+  return types.isNativeError(value) || value instanceof Error || value instanceof DOMException;
 }

@@ -3,7 +3,6 @@
 import { types } from 'node:util';
 import { digest } from './digest.js';
 import { hiddenDataOf, requireNoPrivateFields, UnreadableDataError } from './hidden-data.js';
-import { IdempotencyError } from './idempotency.error.js';
 
 const MAX_DEPTH = 100;
 /** Longer text is replaced by its digest, so that shared references cannot multiply it. */
@@ -14,6 +13,8 @@ const CONNECTION_METHODS =
 const EMITTER_FIELDS = new Set(['_events', '_eventsCount', '_maxListeners']);
 
 type Fields = Record<string, unknown>;
+
+export class TooDeepError extends Error {}
 
 export interface Fingerprint {
   /** Covers enumerable fields, `toJSON()` and the entries of arrays, Maps and Sets. */
@@ -40,6 +41,17 @@ export function fingerprintOf(input: unknown): Fingerprint & { unreadable?: stri
   }
 }
 
+/** A text that differs for any two lists of arguments that differ, if there is one. */
+export function describeExactly(args: unknown[]): string | undefined {
+  const describer = new Describer(true);
+  try {
+    const text = describer.describe(inputOfCall(args));
+    return describer.foundOpaque ? undefined : text;
+  } catch {
+    return undefined;
+  }
+}
+
 export function isSameInput(stored: Fingerprint, { fingerprint, hidden }: Fingerprint): boolean {
   return stored.fingerprint === fingerprint && (stored.hidden ?? hidden) === hidden;
 }
@@ -55,6 +67,8 @@ export function inputOfCall(args: unknown[]): unknown[] {
 
 class Describer {
   foundHidden = false;
+  /** A function or a stream, which may stand for any input. */
+  foundOpaque = false;
   private readonly seen = new Map<object, string>();
   private depth = 0;
 
@@ -63,15 +77,14 @@ class Describer {
   readonly describe = (value: unknown): string => {
     if (typeof value === 'string') return JSON.stringify(value);
     if (typeof value === 'bigint') return `${value}n`;
+    this.foundOpaque ||=
+      typeof value === 'function' || has(value, 'pipe') || has(value, 'getReader');
     if (typeof value === 'function') return 'function';
     if (typeof value !== 'object' || value === null) return String(value);
     const known = this.seen.get(value);
     if (known !== undefined) return known;
     if (this.depth > MAX_DEPTH) {
-      throw new IdempotencyError(
-        'inputTooDeep',
-        `The input is nested over ${MAX_DEPTH} levels deep`,
-      );
+      throw new TooDeepError(`The input is nested over ${MAX_DEPTH} levels deep`);
     }
     this.seen.set(value, 'cycle');
     this.depth++;

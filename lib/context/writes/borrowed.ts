@@ -1,0 +1,103 @@
+import { errorsWithin } from '../../classify/causes.js';
+import type { WriteKind } from '../../classify/classification.js';
+import { statusOf } from '../../classify/exchange.js';
+import { field, isObject } from '../../classify/field.js';
+import { AttemptTimeoutError } from '../../errors/errors.js';
+import type { Scope } from '../scope.js';
+import type { TracedWrite } from './method-writes.js';
+import { latest, origins } from './watched-write.js';
+import { hasWritten } from './write-log.js';
+import { beginWrite } from './write.js';
+
+// p-limit 3, p-queue, Bottleneck and DataLoader run one caller's task in another's async context. The
+// write then counts for the lender, while its real owner seems to have sent nothing. So a write is
+// traced to its owner by its outcome: a failure by the error or response, a success by a call that
+// succeeds with no write of its own. An attempt is not repeated while a stray may have been its own.
+//
+// `since` is always the time at which the attempt began.
+
+/** What a failure shows of the write that caused it. */
+export interface Cause {
+  /** The write is harmless to repeat: it was turned away, or has the call's key. */
+  readonly harmless: boolean;
+  /** Its kind, if it was made in another's context. */
+  readonly borrowed: WriteKind | undefined;
+}
+
+/** Null if the failure is that of a watched read, and undefined if no instrument has seen it. */
+export function originOf(failure: unknown): TracedWrite | null | undefined {
+  let origin: TracedWrite | null | undefined;
+  for (const each of errorsWithin(failure)) {
+    const parts = [
+      each,
+      field(each, 'response'), // got, ky
+      field(each, 'headers'), // OpenAI, Anthropic, Stripe
+      field(field(each, 'request'), 'res'), // axios
+      field(field(each, '$response'), 'body'), // AWS
+    ];
+    for (const part of parts) {
+      const found = isObject(part) ? origins.get(part) : undefined;
+      if (found && !found.retracted) return found;
+      if (found !== undefined) origin ??= found;
+    }
+  }
+  return origin;
+}
+
+/** Finds the write behind a failure, and enters it in `scope` if it was made elsewhere. */
+export function traceFailure(scope: Scope, since: number, failure: unknown): Cause | undefined {
+  const { operation } = scope;
+  const origin = originOf(failure);
+  // A call beneath has already entered what it had to.
+  const inner = scope.lastError?.deref();
+  const traced = inner !== undefined && errorsWithin(failure).includes(inner);
+  const write = origin === undefined && !traced ? guessOrigin(scope, since, failure) : origin;
+  if (!write) return undefined;
+  if (traced || write.wasMadeFor(operation)) {
+    // Those who share this call's promise have its word that a repeat is harmless.
+    if (operation.idempotent && isObject(failure)) origins.set(failure, null);
+    const harmless = !write.countsFor(operation) && (!traced || write.retracted);
+    return { harmless, borrowed: write.wasMadeFor(operation) ? undefined : write.kind };
+  }
+  if (write.response && !scope.lastResponse) scope.lastResponse = write.response;
+  if (origin || write.retracted) write.disown();
+  else claim(scope, since, 'failed');
+  const adopted = write.retracted ? undefined : beginWrite(scope, write.kind, write.key);
+  return { harmless: !adopted?.countsFor(operation), borrowed: write.kind };
+}
+
+/** For `if (!res.ok) throw new Error()` in a borrowed context, which names no request. */
+function guessOrigin(scope: Scope, since: number, failure: unknown): TracedWrite | undefined {
+  const during = (write: TracedWrite | undefined): TracedWrite | undefined =>
+    write && write.beganAt >= since ? write : undefined;
+  const { lastResponse, operation } = scope;
+  const [failed, turnedAway, anywhere] = [
+    during(operation.methodWrites?.failed),
+    during(operation.methodWrites?.turnedAway),
+    during(latest.failed?.deref()),
+  ];
+  if (!(failed ?? turnedAway ?? anywhere) || failure instanceof AttemptTimeoutError) return;
+  const status = statusOf(failure);
+  const own = lastResponse?.failed ? lastResponse : undefined;
+  if (own && (own.explains(failure) || own.signals.status === status))
+    return origins.get(own) ?? undefined;
+  if (status !== undefined && status === turnedAway?.response?.signals.status) return turnedAway;
+  const ofOtherMethod = anywhere?.stray || anywhere?.response?.explains(failure);
+  return failed ?? (ofOtherMethod ? anywhere : turnedAway);
+}
+
+/** An attempt that has made no write of its own takes a stray that has ended as it has. */
+export function claim(attempt: Scope, since: number, outcome: 'done' | 'failed'): void {
+  const { operation } = attempt;
+  if (operation.methodWrites!.strayAt < since || hasWritten(operation)) return;
+  const write = operation.methodWrites!.straysSince(since).find((each) => each.outcome === outcome);
+  write?.disown();
+  if (write && outcome === 'done') beginWrite(attempt, write.kind, write.key);
+}
+
+/** For an attempt whose failure says nothing of a write: whether it may have one elsewhere. */
+export function mayHaveStrayed({ operation, aborted, traffic }: Scope, since: number): boolean {
+  const { strayAt, open } = operation.methodWrites!;
+  // One that timed out with nothing sent may be in a limiter's queue, and will yet have its turn.
+  return strayAt >= since || (aborted !== undefined && !traffic && open.size > 0);
+}

@@ -1,0 +1,30 @@
+import type { WriteKind } from '../../classify/classification.js';
+
+/** What a scope has sent. It is made at the first request, read or write. */
+export class Traffic {
+  /** Its own writes that await their outcome. */
+  open: Set<{ goStray(): void }> | undefined = undefined;
+  /** The kind of the last one that has had it. */
+  lastKind: WriteKind | undefined = undefined;
+  /** Another call has turned out to own a write that was made here. */
+  lent = false;
+  /** A transaction that was opened here or beneath has died, or a lone statement was refused. */
+  ownsFailure = false;
+
+  scopeEnded(): void {
+    for (const write of this.open ?? []) write.goStray();
+  }
+}
+
+interface Sender {
+  readonly parent: Sender | undefined;
+  traffic: Traffic | undefined;
+}
+
+/** Notes that `scope`, and so those above it, have sent something. */
+export function trafficOf(scope: Sender): Traffic {
+  for (let each: Sender | undefined = scope; each && !each.traffic; each = each.parent) {
+    each.traffic = new Traffic();
+  }
+  return scope.traffic!;
+}

@@ -1,0 +1,72 @@
+import type { Scope } from '../scope.js';
+import { trafficOf } from './traffic.js';
+import type { WatchedWrite } from './watched-write.js';
+import { logOf } from './write-log.js';
+import { beginWrite, type Write } from './write.js';
+
+/**
+ * A database transaction, from its first statement. Its *owners* are the scope that opened it and those
+ * above, whose repeat would open a new one. Any other call that runs a statement in it is a *guest*.
+ */
+export class Transaction {
+  /** It can no longer commit, so a guest's repeat would fail, or run outside it. */
+  dead = false;
+  /** An attempt that times out with its transaction open may yet write and commit. */
+  private readonly opening: Write;
+  /** By target, so that a long transaction does not keep an entry for each row. */
+  private readonly writes = new Map<string, Write[]>();
+  private owners: Set<Scope> | undefined = undefined;
+
+  constructor(readonly opener: Scope | undefined) {
+    this.opening = beginWrite(opener, 'transaction');
+  }
+
+  /** Notes a statement from `scope`. False if that is neither the opener nor beneath it. */
+  admit(scope: Scope | undefined): boolean {
+    if (scope === this.opener) return true;
+    const owners = (this.owners ??= new Set(chainOf(this.opener)));
+    for (const each of chainOf(scope)) {
+      if (owners.has(each)) return each === this.opener || this.opener!.ended;
+      const log = logOf(each.operation);
+      if (!log.guestOf?.dead) log.guestOf = this;
+    }
+    return this.opener === undefined;
+  }
+
+  /** A rollback takes the write back. */
+  add(write: Write | WatchedWrite, target: string): void {
+    const writes = this.writes.get(target) ?? [];
+    this.writes.set(target, writes);
+    const last = writes.at(-1);
+    if (last && !('stray' in last && last.stray) && write.covers(last)) writes.pop()!.retract();
+    writes.push(write);
+  }
+
+  /** A failed statement has aborted it. Its owners may retry a conflict. */
+  die(): void {
+    this.dead = true;
+    noteOwnFailure(this.opener);
+  }
+
+  /** By `ROLLBACK`, by the server, or by a connection that was lost before `COMMIT` was sent. */
+  rolledBack(): void {
+    this.die();
+    for (const writes of this.writes.values()) for (const write of writes) write.retract();
+    this.mayHaveCommitted();
+  }
+
+  /** Its writes count for good. */
+  mayHaveCommitted(): void {
+    this.writes.clear();
+    this.opening.retract();
+  }
+}
+
+/** What has failed in `scope` was a whole transaction, or a statement outside any. */
+export function noteOwnFailure(scope: Scope | undefined): void {
+  for (const each of chainOf(scope)) trafficOf(each).ownsFailure = true;
+}
+
+function* chainOf(scope: Scope | undefined): Iterable<Scope> {
+  for (; scope; scope = scope.parent) yield scope;
+}

@@ -1,0 +1,45 @@
+import type { WriteKind } from '../../classify/classification.js';
+import type { MethodWrites } from './method-writes.js';
+
+/** One who may repeat its work, and so must know what that has written. */
+export interface Writer {
+  /** Made at its first write. */
+  writes: WriteLog | undefined;
+  /** A call's: what it shares with the other calls of its method. */
+  readonly methodWrites?: MethodWrites;
+  /** It may repeat its work even though something beneath has raised the flag. */
+  readonly ignoresFlags?: boolean;
+  readonly finished: boolean;
+}
+
+/** The writes that a repeat of one operation would duplicate. */
+export class WriteLog {
+  count = 0;
+  /** How many of them a limiter may have made for another call, in this one's context. */
+  doubted = 0;
+  /** The transaction of someone else's in which the operation has run a statement. */
+  guestOf: { readonly dead: boolean } | undefined = undefined;
+  private readonly byKind: Partial<Record<WriteKind, number>> = {};
+
+  constructor(readonly operation: Writer) {}
+
+  /** That of the earliest write that still counts. An open transaction matters less than its writes. */
+  get kind(): WriteKind | undefined {
+    if (this.count > 0 && this.count === this.doubted) return 'stray';
+    const kinds = (Object.keys(this.byKind) as WriteKind[]).filter((kind) => this.byKind[kind]);
+    return kinds.find((kind) => kind !== 'transaction') ?? kinds[0];
+  }
+
+  add(kind: WriteKind, change: 1 | -1): void {
+    this.count += change;
+    this.byKind[kind] = (this.byKind[kind] ?? 0) + change;
+  }
+}
+
+export function logOf(operation: Writer): WriteLog {
+  return (operation.writes ??= new WriteLog(operation));
+}
+
+export function hasWritten({ writes }: Writer): boolean {
+  return writes !== undefined && writes.count > 0;
+}
