@@ -3,6 +3,8 @@ import type { Operation } from '../context/operation.js';
 import type { Runtime } from '../context/runtime.js';
 import { LAPSE_MS, Scope } from '../context/scope.js';
 import { TimeLimit } from '../context/time-limit.js';
+import { mayBeQueued } from '../context/writes/borrowed.js';
+import { beginWrite } from '../context/writes/write.js';
 import { AttemptTimeoutError, DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency, Outcome } from '../protection/dependency.js';
@@ -134,6 +136,7 @@ export class Attempt extends Scope {
   }
 
   protected override stopWork(aborted: Abort): void {
+    if (aborted.cause === 'deadline' && mayBeQueued(this)) beginWrite(this, 'stray');
     super.stopWork(aborted);
     // At once, so that the next call can have the probe or the slot.
     if (aborted.cause === 'cancelled') this.report('ignored');

@@ -112,7 +112,7 @@ function isCancellation(call: Call, { forced, rule, classification, value }: Fai
 function harmOfRepeat({ writes, failure, left, args }: Call): SafetyRule | undefined {
   if (writes?.guestOf?.dead) return 'deadTransaction';
   // Writes that may be another call's are looked into before the retry starts.
-  if (writes && writes.count > (failure?.doubt ? writes.doubted : 0)) return 'unsafeWrite';
+  if (failure?.doubt ? writes?.undoubted : writes?.count) return 'unsafeWrite';
   return left?.refusedRetry ?? (hasSpentStream(args) ? 'spentStream' : undefined);
 }
 

@@ -1,5 +1,4 @@
 import { errorsWithin } from '../classify/causes.js';
-import type { WriteKind } from '../classify/classification.js';
 import { classify, type Classification } from '../classify/classify.js';
 import type { Matcher } from '../classify/matcher.js';
 import type { Feedback, Scope } from '../context/scope.js';
@@ -29,7 +28,7 @@ export class Failure {
   /** Set by a stream, which has to know at once whether its first value will be retried. */
   decision?: StopReason | number;
   /** Its write was harmless, but until `strays.ts` has looked, the attempt may have had others. */
-  doubt?: { attempt: Attempt; since: number; borrowed: WriteKind | undefined };
+  doubt?: { attempt: Attempt; since: number; borrowed: boolean; lookedInto?: true };
   /** The attempt's number, or 0 if the method did not run. */
   readonly attempt: number;
   /** Copied, so that a call which waits for long does not keep its whole attempt. */

@@ -1,6 +1,6 @@
 import { tellsOfSpentBody } from '../arguments/streams.js';
 import { storage } from '../context/scope.js';
-import { claim } from '../context/writes/borrowed.js';
+import { traceSuccess } from '../context/writes/borrowed.js';
 import { enterWriteShownBy } from '../context/writes/shown-write.js';
 import { AttemptTimeoutError, cancellation } from '../errors/errors.js';
 import { now } from '../time/clock.js';
@@ -72,7 +72,7 @@ export function accept(call: Call, attempt: Attempt, value: unknown): Failure | 
   }
   const failure = value === NO_VALUE ? undefined : assessResult(call.plan, value, attempt);
   if (failure) return reportFailure(call, attempt, failure);
-  claim(attempt, attempt.since, 'done');
+  traceSuccess(attempt, attempt.since, value);
   attempt.passUp();
   counters.successes++;
   const { activity } = call;

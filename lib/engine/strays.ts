@@ -1,3 +1,4 @@
+import type { TracedWrite } from '../context/writes/method-writes.js';
 import { beginWrite } from '../context/writes/write.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
@@ -5,42 +6,54 @@ import type { Call } from './call.js';
 import { wait } from './wait.js';
 
 const LOOK_EVERY_MS = 10;
-/** How long a stray write may take to end, and then its owner to succeed. */
+/** How long a doubtful write may take to end, and then its owner to succeed. */
 const TIME_TO_END_MS = 60_000;
 const TIME_TO_BE_CLAIMED_MS = 1000;
 
 /**
  * The attempt's write was turned away, but it may have made others through the same limiter. So the
- * retry waits until each stray of that time has had no effect, or has turned out to be another call's.
+ * retry waits until each write that may be one of those has had no effect, or found its owner.
  */
 export function awaitStrays(call: Call): Promise<StopReason | undefined> | undefined {
-  const failure = call.failure!;
-  if (!failure.doubt) return undefined;
-  const { since, borrowed } = failure.doubt;
-  if (borrowed || call.plan.writes.strayAt >= since) return watchStrays(call);
-  failure.doubt = undefined;
-  return undefined;
+  const { doubt } = call.failure!;
+  if (!doubt || doubt.lookedInto) return undefined;
+  doubt.lookedInto = true;
+  const inDoubt =
+    doubt.borrowed || call.plan.writes.strayAt >= doubt.since || call.writes?.doubtful?.size;
+  return inDoubt ? watchStrays(call) : undefined;
 }
 
 async function watchStrays(call: Call): Promise<StopReason | undefined> {
   const { attempt, since, borrowed } = call.failure!.doubt!;
-  const { writes } = call.plan;
+  const method = call.plan.writes;
+  const mayBeOwn = (write: TracedWrite): boolean =>
+    borrowed || write.stray || write.countsFor(call);
   // The limiter may be about to start the attempt's next task.
   let interrupted = await wait(call, now() + LOOK_EVERY_MS);
-  const awaited = borrowed ? [...writes.open] : writes.straysSince(since);
+  const awaited = method.doubtfulSince(since).filter(mayBeOwn);
   const mustEndBy = now() + TIME_TO_END_MS;
   let giveUpAt = now() + TIME_TO_BE_CLAIMED_MS;
-  while (!interrupted) {
+
+  while (!interrupted && method.forgottenAt < since) {
     const open = awaited.some(({ outcome }) => !outcome);
-    const unowned = call.writes?.doubted || writes.straysSince(since).some((each) => each.outcome);
+    const unowned = method.doubtfulSince(since).some((each) => each.outcome && mayBeOwn(each));
+    if (!open && !unowned && disownLent(call)) return undefined;
     if (open) giveUpAt = Math.min(now() + TIME_TO_BE_CLAIMED_MS, mustEndBy);
-    const hopeless = now() >= giveUpAt || (unowned && !writes.hasCallsBeside(attempt));
-    if (writes.lostTrackSince(since, borrowed) || (hopeless && (open || unowned))) {
-      beginWrite(attempt, 'stray');
-      interrupted = 'unsafeWrite';
-    } else if (!open && !unowned) break;
-    else interrupted = await wait(call, now() + LOOK_EVERY_MS);
+    if (now() >= giveUpAt || (unowned && !method.hasCallsBeside(attempt))) break;
+    interrupted = await wait(call, now() + LOOK_EVERY_MS);
   }
-  call.failure!.doubt = undefined;
-  return interrupted;
+  beginWrite(attempt, 'stray');
+  return interrupted ?? 'unsafeWrite';
+}
+
+/** Frees the call of what was written in its context for others, if there is proof enough of that. */
+function disownLent({ writes, plan, failure }: Call): boolean {
+  const { attempt, since } = failure!.doubt!;
+  const doubtful = [...(writes?.doubtful ?? [])];
+  // One owner is enough for writes that began just as a limiter's next task does.
+  const handedOn = doubtful.every(({ follows, stray }) => follows && stray);
+  if (!plan.writes.borrowsSince(since, handedOn ? 1 : undefined)) return doubtful.length === 0;
+  if (attempt.traffic) attempt.traffic.lent = true;
+  for (const write of doubtful) write.disown();
+  return true;
 }

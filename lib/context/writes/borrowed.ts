@@ -1,12 +1,10 @@
 import { errorsWithin } from '../../classify/causes.js';
-import type { WriteKind } from '../../classify/classification.js';
 import { statusOf } from '../../classify/exchange.js';
 import { field, isObject } from '../../classify/field.js';
 import { AttemptTimeoutError } from '../../errors/errors.js';
-import type { Scope } from '../scope.js';
+import { LAPSE_MS, type Scope } from '../scope.js';
 import type { TracedWrite } from './method-writes.js';
 import { latest, origins } from './watched-write.js';
-import { hasWritten } from './write-log.js';
 import { beginWrite } from './write.js';
 
 // p-limit 3, p-queue, Bottleneck and DataLoader run one caller's task in another's async context. The
@@ -20,8 +18,8 @@ import { beginWrite } from './write.js';
 export interface Cause {
   /** The write is harmless to repeat: it was turned away, or has the call's key. */
   readonly harmless: boolean;
-  /** Its kind, if it was made in another's context. */
-  readonly borrowed: WriteKind | undefined;
+  /** It was made in another's context. */
+  readonly borrowed: boolean;
 }
 
 /** Null if the failure is that of a watched read, and undefined if no instrument has seen it. */
@@ -57,13 +55,16 @@ export function traceFailure(scope: Scope, since: number, failure: unknown): Cau
     // Those who share this call's promise have its word that a repeat is harmless.
     if (operation.idempotent && isObject(failure)) origins.set(failure, null);
     const harmless = !write.countsFor(operation) && (!traced || write.retracted);
-    return { harmless, borrowed: write.wasMadeFor(operation) ? undefined : write.kind };
+    return { harmless, borrowed: !write.wasMadeFor(operation) };
   }
   if (write.response && !scope.lastResponse) scope.lastResponse = write.response;
-  if (origin || write.retracted) write.disown();
+  if (origin || write.retracted) write.ownerFound(origin ? 'shown' : 'likely');
   else claim(scope, since, 'failed');
   const adopted = write.retracted ? undefined : beginWrite(scope, write.kind, write.key);
-  return { harmless: !adopted?.countsFor(operation), borrowed: write.kind };
+  const harmless = !adopted?.countsFor(operation);
+  // For the log, which then gives the cure.
+  if (!harmless) beginWrite(scope, 'stray', write.key);
+  return { harmless, borrowed: true };
 }
 
 /** For `if (!res.ok) throw new Error()` in a borrowed context, which names no request. */
@@ -82,22 +83,62 @@ function guessOrigin(scope: Scope, since: number, failure: unknown): TracedWrite
   if (own && (own.explains(failure) || own.signals.status === status))
     return origins.get(own) ?? undefined;
   if (status !== undefined && status === turnedAway?.response?.signals.status) return turnedAway;
-  const ofOtherMethod = anywhere?.stray || anywhere?.response?.explains(failure);
-  return failed ?? (ofOtherMethod ? anywhere : turnedAway);
+  return failed ?? (anywhere && mayExplain(anywhere, scope, failure) ? anywhere : turnedAway);
 }
 
-/** An attempt that has made no write of its own takes a stray that has ended as it has. */
-export function claim(attempt: Scope, since: number, outcome: 'done' | 'failed'): void {
-  const { operation } = attempt;
-  if (operation.methodWrites!.strayAt < since || hasWritten(operation)) return;
-  const write = operation.methodWrites!.straysSince(since).find((each) => each.outcome === outcome);
-  write?.disown();
-  if (write && outcome === 'done') beginWrite(attempt, write.kind, write.key);
+/** For a write of another method, which may share a limiter with this one. */
+function mayExplain(
+  { stray, isFirst, response }: TracedWrite,
+  { traffic }: Scope,
+  failure: unknown,
+): boolean {
+  if (stray || response?.explains(failure)) return true;
+  return (
+    !traffic &&
+    (!isFirst || (response !== undefined && response.signals.status === statusOf(failure)))
+  );
+}
+
+/** Enters the write behind a success if it was made elsewhere, since the calls around it may yet fail. */
+export function traceSuccess(attempt: Scope, since: number, value: unknown): void {
+  if (latest.beganAt < since) return;
+  const origin = isObject(value) ? origins.get(value) : undefined;
+  if (origin?.wasMadeFor(attempt.operation)) return origin.ownerFound('lender');
+  origin?.ownerFound('shown');
+  const write = origin ?? claim(attempt, since, 'done');
+  if (!write || write.retracted) return;
+  // A call that has had nothing to write may have claimed the second write of an ordinary sibling.
+  const isLikely =
+    write.stray || !attempt.traffic || attempt.operation.methodWrites!.borrowsSince(since);
+  if (origin || isLikely) beginWrite(attempt, write.kind, write.key);
+}
+
+/** An attempt that has made no write of its own takes a doubtful one that has ended as it has. */
+function claim(
+  { operation }: Scope,
+  since: number,
+  outcome: 'done' | 'failed',
+): TracedWrite | undefined {
+  const method = operation.methodWrites;
+  if (!method || method.doubtAt < since || operation.writes?.undoubted) return undefined;
+  const write = method.doubtfulSince(since).find((each) => each.outcome === outcome);
+  write?.ownerFound('likely');
+  return write;
 }
 
 /** For an attempt whose failure says nothing of a write: whether it may have one elsewhere. */
-export function mayHaveStrayed({ operation, aborted, traffic }: Scope, since: number): boolean {
-  const { strayAt, open } = operation.methodWrites!;
-  // One that timed out with nothing sent may be in a limiter's queue, and will yet have its turn.
-  return strayAt >= since || (aborted !== undefined && !traffic && open.size > 0);
+export function mayHaveStrayed({ operation, traffic }: Scope, since: number): boolean {
+  const method = operation.methodWrites!;
+  if (method.strayAt >= since) return true;
+  if (method.doubtAt < since) return false;
+  const hasLimiter = method.borrowsSince(since - LAPSE_MS);
+  // One that sent nothing until another call's second POST had ended may have been waiting for that.
+  const wasAwaited = ({ kind, endedAt }: TracedWrite): boolean =>
+    kind === 'http' && traffic !== undefined && endedAt <= traffic.firstAt;
+  return method.doubtfulSince(since).some((write) => hasLimiter || wasAwaited(write));
+}
+
+/** An attempt that times out with nothing sent may be in a limiter's queue, and yet have its turn. */
+export function mayBeQueued({ operation, traffic }: Scope): boolean {
+  return !traffic && operation.methodWrites!.open.size > 0;
 }

@@ -4,6 +4,7 @@ import type { Operation } from '../operation.js';
 import { refusalOfLateWrite } from '../refusal.js';
 import { LAPSE_MS, type Scope } from '../scope.js';
 import { WatchedWrite } from './watched-write.js';
+import { WriteLog } from './write-log.js';
 import type { Write } from './write.js';
 
 // When one branch of a `Promise.all` fails, the others run on. One of them can make its write after
@@ -12,13 +13,14 @@ import type { Write } from './write.js';
 
 const MOST_TARGETS = 1000;
 
-interface FirstWrite {
-  readonly write: Write;
+interface FirstWriter {
+  /** Its writes to the target that may have had an effect. */
+  readonly log: WriteLog;
   readonly attempt: number;
   readonly at: number;
 }
 
-const targetsByCall = new WeakMap<Operation, Map<string, FirstWrite>>();
+const targetsByCall = new WeakMap<Operation, Map<string, FirstWriter>>();
 
 /** Begins a write to a store, a queue or a mail server, or gives the reason why it must not be sent. */
 export function admitWrite(
@@ -53,15 +55,15 @@ export function duplicateOf(
 }
 
 function noteIfFirst({ operation, number }: Scope, write: Write, target: string): boolean {
-  let targets = targetsByCall.get(operation);
-  const earlier = targets?.get(target);
-  if (earlier?.write.countsFor(operation)) {
-    return earlier.attempt === number || now() - earlier.at > LAPSE_MS;
+  const targets = targetsByCall.get(operation) ?? new Map<string, FirstWriter>();
+  targetsByCall.set(operation, targets);
+  let first = targets.get(target);
+  if (first?.log.count && first.attempt !== number) return now() - first.at > LAPSE_MS;
+  if (!first && targets.size >= MOST_TARGETS) return true;
+  if (!first?.log.count) {
+    targets.set(target, (first = { log: new WriteLog(operation), attempt: number, at: now() }));
   }
-  if (!targets) targetsByCall.set(operation, (targets = new Map()));
-  if (earlier || targets.size < MOST_TARGETS) {
-    targets.set(target, { write, attempt: number, at: now() });
-  }
+  write.enter(first.log);
   return true;
 }
 

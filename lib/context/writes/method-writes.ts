@@ -2,24 +2,36 @@ import type { WriteKind } from '../../classify/classification.js';
 import { now } from '../../time/clock.js';
 import type { LastResponse } from '../last-response.js';
 
-const MOST_STRAYS = 1000;
+export const MOST_DOUBTFUL = 256;
+const ENOUGH_OWNERS = 3;
 
-/** What it takes to trace a write to its owner. */
+/**
+ * Who owns a write: the call in whose context it was made, likely another, or surely another, as shown by
+ * its error or response. A call that has merely succeeded may have had nothing to write.
+ */
+export type Owner = 'lender' | 'likely' | 'shown';
+const WEIGHT: Record<Owner, number> = { lender: 0, likely: 1, shown: ENOUGH_OWNERS };
+
+/** What it takes to trace a write to its owner. It is *doubtful* if it is stray, or not its scope's first. */
 export interface TracedWrite {
   readonly kind: WriteKind;
   readonly key?: string;
   readonly beganAt: number;
+  readonly endedAt: number;
   readonly outcome: 'done' | 'failed' | undefined;
   readonly response: LastResponse | undefined;
   readonly retracted: boolean;
   /** It began after its scope had ended, or was still open then. */
   readonly stray: boolean;
+  /** It is the first of its kind in its scope. */
+  readonly isFirst: boolean;
   /** It began after a like write of its scope had ended, as the next task of a limiter does. */
   readonly follows: boolean;
   countsFor(operation: object): boolean;
   /** Whether it was made in the context of `operation`, or of a call beneath it. */
   wasMadeFor(operation: object): boolean;
-  /** A call in another context has turned out to own it. */
+  ownerFound(owner: Owner): void;
+  /** It no longer counts for the call whose context it was made in. */
   disown(): void;
 }
 
@@ -31,16 +43,18 @@ interface Run {
 /** What the calls of one method know of each other's writes, of which any may be their own. */
 export class MethodWrites {
   readonly open = new Set<TracedWrite>();
-  /** When the latest stray write began, whatever became of it. */
+  /** When the latest stray write began, whatever became of it, and the latest doubtful one. */
   strayAt = -Infinity;
+  doubtAt = -Infinity;
+  /** When the latest began of the doubtful writes that there was no room for. */
+  forgottenAt = -Infinity;
   /** The latest to fail that may have had its effect, and the latest that had none. */
   failed: TracedWrite | undefined = undefined;
   turnedAway: TracedWrite | undefined = undefined;
-  /** The strays that no call has turned out to own, in the order in which they were found. */
-  private readonly strays: { write: TracedWrite; foundAt: number }[] = [];
-  /** When the latest began of the writes that have no owner, and will get none. */
-  private forgottenAt = -Infinity;
-  private readonly followerAt: Partial<Record<WriteKind, number>> = {};
+  /** Those that no call has turned out to own, in the order in which they were found. */
+  private readonly doubtful: { write: TracedWrite; foundAt: number }[] = [];
+  /** When the last few writes turned out to be another call's, the latest first. */
+  private ownersFoundAt: number[] = [];
 
   constructor(private readonly counters: { readonly inFlight: number }) {}
 
@@ -53,39 +67,36 @@ export class MethodWrites {
     return this.counters.inFlight > own;
   }
 
-  addStray(write: TracedWrite): void {
-    this.strayAt = Math.max(this.strayAt, write.beganAt);
-    if (this.strays.push({ write, foundAt: now() }) <= MOST_STRAYS) return;
-    const oldest = this.strays.shift()!.write;
+  doubt(write: TracedWrite): void {
+    this.doubtAt = Math.max(this.doubtAt, write.beganAt);
+    if (this.doubtful.push({ write, foundAt: now() }) <= MOST_DOUBTFUL) return;
+    const oldest = this.doubtful.shift()!.write;
     if (!oldest.retracted) this.forgottenAt = Math.max(this.forgottenAt, oldest.beganAt);
   }
 
-  removeStray(write: TracedWrite): void {
-    const at = write.stray ? this.strays.findLastIndex((each) => each.write === write) : -1;
-    if (at >= 0) this.strays.splice(at, 1);
+  ownerFound(write: TracedWrite, owner: Owner): void {
+    const at = this.doubtful.findLastIndex((each) => each.write === write);
+    if (at >= 0) this.doubtful.splice(at, 1);
+    const times = Array<number>(WEIGHT[owner]).fill(now());
+    this.ownersFoundAt = [...times, ...this.ownersFoundAt].slice(0, ENOUGH_OWNERS);
+  }
+
+  /** Whether so many writes have turned out to be another call's that a limiter must be at work. */
+  borrowsSince(since: number, owners: number = ENOUGH_OWNERS): boolean {
+    return this.ownersFoundAt[owners - 1] >= since;
   }
 
   close(write: TracedWrite): void {
-    const { kind, beganAt } = write;
     this.open.delete(write);
-    if (write.retracted) this.removeStray(write);
-    else if (write.follows && !write.stray)
-      this.followerAt[kind] = Math.max(this.followerAt[kind] ?? beganAt, beganAt);
     if (write.outcome === 'done') return;
     const which = write.retracted ? 'turnedAway' : 'failed';
-    if (beganAt >= (this[which]?.beganAt ?? -Infinity)) this[which] = write;
+    if (write.beganAt >= (this[which]?.beganAt ?? -Infinity)) this[which] = write;
   }
 
-  /** The strays with no owner that began from `since` on and may have an effect, the oldest first. */
-  straysSince(since: number): TracedWrite[] {
-    const first = this.strays.findLastIndex(({ foundAt }) => foundAt < since) + 1;
-    const writes = this.strays.slice(first).map(({ write }) => write);
+  /** The writes with no owner that began from `since` on and may have an effect, the oldest first. */
+  doubtfulSince(since: number): TracedWrite[] {
+    const first = this.doubtful.findLastIndex(({ foundAt }) => foundAt < since) + 1;
+    const writes = this.doubtful.slice(first).map(({ write }) => write);
     return writes.filter((write) => write.beganAt >= since && !write.retracted);
-  }
-
-  /** Whether a write began from `since` on whose owner can no longer be found. */
-  lostTrackSince(since: number, borrowedKind: WriteKind | undefined): boolean {
-    const followerAt = borrowedKind && this.followerAt[borrowedKind];
-    return Math.max(this.forgottenAt, followerAt ?? -Infinity) >= since;
   }
 }

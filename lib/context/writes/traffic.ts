@@ -1,12 +1,14 @@
 import type { WriteKind } from '../../classify/classification.js';
+import { now } from '../../time/clock.js';
 
 /** What a scope has sent. It is made at the first request, read or write. */
 export class Traffic {
+  readonly firstAt = now();
   /** Its own writes that await their outcome. */
   open: Set<{ goStray(): void }> | undefined = undefined;
-  /** The kind of the last one that has had it. */
-  lastKind: WriteKind | undefined = undefined;
-  /** Another call has turned out to own a write that was made here. */
+  /** Whether one of them has had its outcome, for each kind of which it has begun any. */
+  readonly hasEnded: Partial<Record<WriteKind, boolean>> = {};
+  /** It has ended, and a limiter goes on running the tasks of others in its context. */
   lent = false;
   /** A transaction that was opened here or beneath has died, or a lone statement was refused. */
   ownsFailure = false;

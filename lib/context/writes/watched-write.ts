@@ -4,16 +4,16 @@ import { shared } from '../../settings/shared.js';
 import { now } from '../../time/clock.js';
 import type { LastResponse } from '../last-response.js';
 import type { Scope } from '../scope.js';
-import type { MethodWrites, TracedWrite } from './method-writes.js';
+import { MOST_DOUBTFUL, type MethodWrites, type Owner, type TracedWrite } from './method-writes.js';
 import { trafficOf } from './traffic.js';
 import { Write } from './write.js';
-import type { WriteLog } from './write-log.js';
 
 /** The write that each error and response came of, or null for the error of a watched read. */
 export const origins = shared('origins', () => new WeakMap<object, WatchedWrite | null>());
 
-/** Of all writes that have failed and may have had their effect. */
+/** Of all writes: when the last began, and the last to fail that may have had its effect. */
 export const latest = shared('latest-write', () => ({
+  beganAt: -Infinity,
   failed: undefined as WeakRef<WatchedWrite> | undefined,
 }));
 
@@ -27,14 +27,15 @@ export function noteNoWrite(error: unknown): void {
  * it in another caller's context: see `borrowed.ts`.
  */
 export class WatchedWrite extends Write implements TracedWrite {
-  readonly beganAt = now();
+  readonly beganAt = (latest.beganAt = now());
+  endedAt = Infinity;
   outcome: 'done' | 'failed' | undefined = undefined;
   response: LastResponse | undefined = undefined;
   stray = false;
   readonly follows: boolean;
+  readonly isFirst: boolean;
   private readonly methods: MethodWrites[] = [];
-  /** The log of its scope's call, while the write counts there only for want of another owner. */
-  private lender: WriteLog | undefined = undefined;
+  private listedWith: readonly MethodWrites[] = [];
 
   constructor(
     readonly scope: Scope | undefined,
@@ -43,15 +44,26 @@ export class WatchedWrite extends Write implements TracedWrite {
   ) {
     super(scope, kind, key);
     const traffic = scope && trafficOf(scope);
-    this.follows = traffic?.lastKind === kind;
+    const earlierHasEnded = traffic?.hasEnded[kind];
+    this.isFirst = earlierHasEnded === undefined;
+    this.follows = earlierHasEnded === true;
     for (const { operation } of this.logs) {
       const method = operation.methodWrites;
       if (!method || this.methods.includes(method)) continue;
       this.methods.push(method);
       method.open.add(this);
     }
-    if (scope?.ended) this.goStray();
-    else if (traffic) (traffic.open ??= new Set()).add(this);
+    if (!traffic) return;
+    if (this.isFirst) traffic.hasEnded[kind] = false;
+    else if (
+      this.doubt().includes(scope.operation.methodWrites!) &&
+      this.countsFor(scope.operation)
+    ) {
+      const doubtful = (scope.operation.writes!.doubtful ??= new Set());
+      if (doubtful.size < MOST_DOUBTFUL) doubtful.add(this);
+    }
+    if (scope.ended) this.goStray();
+    else (traffic.open ??= new Set()).add(this);
   }
 
   wasMadeFor(operation: object): boolean {
@@ -73,7 +85,9 @@ export class WatchedWrite extends Write implements TracedWrite {
   /** It was entered by mistake, or another entry stands for it. */
   withdraw(): void {
     this.retract();
-    this.scope?.traffic?.open?.delete(this);
+    const traffic = this.scope?.traffic;
+    traffic?.open?.delete(this);
+    if (traffic && this.isFirst) traffic.hasEnded[this.kind] = undefined;
     this.outcome = 'done';
     for (const method of this.methods) method.close(this);
   }
@@ -99,41 +113,41 @@ export class WatchedWrite extends Write implements TracedWrite {
   }
 
   override retract(): void {
-    this.undoubt();
+    this.scope?.operation.writes?.doubtful?.delete(this);
     super.retract();
   }
 
   goStray(): void {
-    const { operation, traffic } = this.scope!;
     this.stray = true;
-    const others = this.methods.filter((method) => method.hasCallsBeside(this.scope!));
-    for (const method of others) method.addStray(this);
-    const mayBeLent = this.follows && others.includes(operation.methodWrites!);
-    if (!mayBeLent || !this.countsFor(operation)) return;
-    this.lender = operation.writes!;
-    this.lender.doubted++;
-    if (traffic!.lent) this.disown();
+    if (this.scope!.traffic!.lent) this.disown();
+    for (const method of this.doubt()) method.strayAt = Math.max(method.strayAt, this.beganAt);
+  }
+
+  ownerFound(owner: Owner): void {
+    for (const method of this.methods) method.ownerFound(this, owner);
   }
 
   disown(): void {
-    const { lender } = this;
-    if (this.stray) this.scope!.traffic!.lent = true;
-    for (const method of this.methods) method.removeStray(this);
-    this.undoubt();
-    this.leave((log) => log === lender);
+    const lender = this.scope!.operation;
+    lender.writes?.doubtful?.delete(this);
+    this.leave((log) => log.operation === lender);
   }
 
-  private undoubt(): void {
-    if (this.lender) this.lender.doubted--;
-    this.lender = undefined;
+  /** Lists it with each method of which another call is under way, and gives those methods. */
+  private doubt(): MethodWrites[] {
+    const methods = this.methods.filter((method) => method.hasCallsBeside(this.scope));
+    for (const method of methods) if (!this.listedWith.includes(method)) method.doubt(this);
+    this.listedWith = methods;
+    return methods;
   }
 
   private close(outcome: 'done' | 'failed'): void {
     if (this.outcome) return;
     this.outcome = outcome;
+    this.endedAt = now();
     const traffic = this.scope?.traffic;
     traffic?.open?.delete(this);
-    if (traffic) traffic.lastKind = this.kind;
+    if (traffic) traffic.hasEnded[this.kind] = true;
     if (outcome === 'failed' && !this.retracted) latest.failed = new WeakRef(this);
     for (const method of this.methods) method.close(this);
   }

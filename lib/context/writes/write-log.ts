@@ -1,5 +1,5 @@
 import type { WriteKind } from '../../classify/classification.js';
-import type { MethodWrites } from './method-writes.js';
+import type { MethodWrites, TracedWrite } from './method-writes.js';
 
 /** One who may repeat its work, and so must know what that has written. */
 export interface Writer {
@@ -15,8 +15,8 @@ export interface Writer {
 /** The writes that a repeat of one operation would duplicate. */
 export class WriteLog {
   count = 0;
-  /** How many of them a limiter may have made for another call, in this one's context. */
-  doubted = 0;
+  /** Those that a limiter may have made for another call, in this one's context. */
+  doubtful: Set<TracedWrite> | undefined = undefined;
   /** The transaction of someone else's in which the operation has run a statement. */
   guestOf: { readonly dead: boolean } | undefined = undefined;
   private readonly byKind: Partial<Record<WriteKind, number>> = {};
@@ -25,9 +25,13 @@ export class WriteLog {
 
   /** That of the earliest write that still counts. An open transaction matters less than its writes. */
   get kind(): WriteKind | undefined {
-    if (this.count > 0 && this.count === this.doubted) return 'stray';
+    if (this.byKind.stray) return 'stray';
     const kinds = (Object.keys(this.byKind) as WriteKind[]).filter((kind) => this.byKind[kind]);
     return kinds.find((kind) => kind !== 'transaction') ?? kinds[0];
+  }
+
+  get undoubted(): number {
+    return this.count - (this.doubtful?.size ?? 0);
   }
 
   add(kind: WriteKind, change: 1 | -1): void {

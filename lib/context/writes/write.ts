@@ -55,6 +55,12 @@ export class Write {
     return write;
   }
 
+  /** It counts in `log` too, for as long as it does for that log's operation. */
+  enter(log: WriteLog): void {
+    this.logs.push(log);
+    log.add(this.kind, 1);
+  }
+
   countsFor({ writes }: Operation): boolean {
     return writes !== undefined && this.logs.includes(writes);
   }
