@@ -98,8 +98,9 @@ if (process.send) {
   process.send('ready');
 } else {
   const rows = {};
-  for (const [backend, start] of Object.entries(await loadLaunchers())) {
-    const server = await start();
+  const launch = await loadLaunchers();
+  for (const backend of Object.keys(JOBS)) {
+    const server = await launch[backend]();
     rows[backend] = await compare(backend, server.url).finally(() => server.stop());
   }
   console.table(rows);

@@ -1,14 +1,20 @@
 // The tests' own launchers, which start throwaway servers on loopback. They are TypeScript.
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
-import { pathToFileURL } from 'node:url';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+
+const SERVERS = ['redis', 'postgres', 'mariadb', 'mongodb'];
 
 export async function loadLaunchers() {
   const { default: ts } = await import('typescript');
   const directory = mkdtempSync(join(tmpdir(), 'retryable-bench-'));
+  symlinkSync(
+    fileURLToPath(new URL('../node_modules', import.meta.url)),
+    join(directory, 'node_modules'),
+  );
   writeFileSync(join(directory, 'package.json'), '{ "type": "module" }');
-  for (const name of ['free-port', 'server-process', 'redis-server', 'postgres-server']) {
+  for (const name of ['free-port', 'server-process', ...SERVERS.map((each) => `${each}-server`)]) {
     const source = readFileSync(new URL(`../test/support/${name}.ts`, import.meta.url), 'utf8');
     writeFileSync(
       join(directory, `${name}.js`),
@@ -18,6 +24,13 @@ export async function loadLaunchers() {
   const load = (name) => import(pathToFileURL(join(directory, name)).href);
   const { startRedis } = await load('redis-server.js');
   const { startPostgres } = await load('postgres-server.js');
+  const { startMariaDb } = await load('mariadb-server.js');
+  const { startMongoDb } = await load('mongodb-server.js');
   rmSync(directory, { recursive: true });
-  return { redis: startRedis, postgres: startPostgres };
+  return {
+    redis: startRedis,
+    postgres: startPostgres,
+    mariadb: startMariaDb,
+    mongodb: startMongoDb,
+  };
 }

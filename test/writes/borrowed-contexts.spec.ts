@@ -130,7 +130,7 @@ describe.each(Object.keys(limiters).filter((name) => name !== 'DataLoader'))('%s
     const limit = limiters[name](2);
     const send = senders['fetch, with the status on the error'];
     const chargeItems = (id) =>
-      Promise.all([...'abc'].map((item) => limit(() => send(url, id + item))));
+      Promise.all(['a', 'b', 'c'].map((item) => limit(() => send(url, id + item))));
     await Promise.all(IDS.slice(0, 6).map((id) => call(() => chargeItems(id))));
     expect(charged().length).toBeGreaterThanOrEqual(12);
     expect(charged()).toEqual([...new Set(charged())]);

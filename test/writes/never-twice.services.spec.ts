@@ -53,7 +53,11 @@ it('random trees of calls, transactions, limiters and faults never apply one eff
   const pool = new pg.Pool({ connectionString: proxy.url, max: 40 }).on('error', () => {});
   pool.on('connect', (client) => client.on('error', () => {}));
   closeAfterTest({
-    close: () => Promise.all([admin.end(), pool.end()]).then(proxy.close).then(server.stop),
+    async close() {
+      await Promise.all([admin.end(), pool.end()]);
+      await proxy.close();
+      await server.stop();
+    },
   });
   await admin.connect();
   await admin.query('CREATE TABLE effects (id text)');
