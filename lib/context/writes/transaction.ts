@@ -1,6 +1,6 @@
 import type { Scope } from '../scope.js';
 import { trafficOf } from './traffic.js';
-import type { WatchedWrite } from './watched-write.js';
+import { WatchedWrite } from './watched-write.js';
 import { logOf } from './write-log.js';
 import { beginWrite, type Write } from './write.js';
 
@@ -55,8 +55,11 @@ export class Transaction {
     this.mayHaveCommitted();
   }
 
-  /** Its writes count for good. */
-  mayHaveCommitted(): void {
+  /** Its writes count for good, also for any call that receives `error`, that of a lost `COMMIT`. */
+  mayHaveCommitted(error?: unknown): void {
+    for (const writes of error ? this.writes.values() : []) {
+      for (const write of writes) if (write instanceof WatchedWrite) write.ledTo(error);
+    }
     this.writes.clear();
     this.opening.retract();
   }

@@ -4,16 +4,19 @@ import { storage, type Scope } from '../../context/scope.js';
 import { admitWrite } from '../../context/writes/late-writes.js';
 import { noteOwnFailure, Transaction } from '../../context/writes/transaction.js';
 import { noteNoWrite, type WatchedWrite } from '../../context/writes/watched-write.js';
-import { beginWrite, type Write } from '../../context/writes/write.js';
+import { beginWrite } from '../../context/writes/write.js';
 import { currentSender } from '../../wire/sender.js';
 import { mayBegin, scan, type Scan } from './scan.js';
 import type { Dialect } from './tokens.js';
 
-/** Why a statement must not be sent. In place of a `COMMIT`, send a `ROLLBACK` before giving the error. */
+/** Why a statement must not be sent. */
 export interface Withheld {
   readonly reason: unknown;
-  /** Knex would give the connection back to its pool as it is, for the next user to commit. */
-  readonly rollback?: Statement;
+  /**
+   * It is a `COMMIT`: send a `ROLLBACK` before giving the error. Knex would give the connection back
+   * to its pool as it is, for the next user to commit.
+   */
+  readonly rollBack?: boolean;
 }
 
 export interface Statement {
@@ -22,133 +25,157 @@ export interface Statement {
   readonly write: WatchedWrite | undefined;
 }
 
+/** What an answer says beyond the statement's own text. */
+export interface Answer {
+  /** A `COMMIT` was turned into a rollback, or a rollback left changes behind. */
+  readonly ended?: Scan['ends'];
+  /** Whether a transaction is now open. */
+  readonly open?: boolean;
+}
+
 /** What became of a statement that gave an error. */
 export type Fate =
-  /** It never left. */
+  /** It never reached the server. */
   | 'unsent'
   /** The server refused it, and its transaction goes on. */
   | 'refused'
-  /** The server refused it, and its transaction can only be rolled back. */
+  /** The server refused it, and its transaction may be past saving. */
   | 'aborted'
   /** The server refused it, and has rolled its transaction back. */
   | 'rolledBack'
   /** There was no answer, or one that does not say whether it ran. */
   | 'unknown';
 
-const ROLLBACK = scan('ROLLBACK', 'postgres');
-
 /**
  * One connection to an SQL server. An instrument tells it of each statement as it is given, and then
- * of its outcome, in the order in which they were given.
+ * of its outcome, in the order in which they were given. Only the first outcome counts.
  */
 export class SqlSession {
   private transaction: Transaction | undefined = undefined;
-  /** The statements that await their outcome, and those of them that may commit. */
-  private pending = 0;
-  private pendingCommits = 0;
+  /** Until the next answer: a transaction that may have been committed, or may go on, as after `CALL`. */
+  private unsure: Transaction | undefined = undefined;
+  private readonly pending = new Set<Statement>();
   private closed = false;
 
   constructor(private readonly dialect: Dialect) {}
 
-  /** Undefined if the statement concerns nobody. */
-  begin(sql: string): Statement | Withheld | undefined {
-    const scope = currentSender();
-    if (!scope && !this.transaction && this.pending === 0 && !mayBegin(sql)) return undefined;
+  /** Undefined if the statement concerns nobody. Without `autocommit`, any opens a transaction. */
+  begin(sql: string, autocommit: boolean = true): Statement | Withheld | undefined {
+    const { transaction } = this;
+    const sender = currentSender();
+    const idle = !transaction && !this.unsure && this.pending.size === 0;
+    if (!sender && idle && autocommit && !mayBegin(sql)) return undefined;
     const found = scan(sql, this.dialect);
     // Code that has lost its context can only be the transaction's opener's.
-    const sender =
-      scope ?? (storage.getStore() === DETACHED ? undefined : this.transaction?.opener);
-    const opener = this.transaction?.opener;
-    const late = found.ends === 'commit' && refusalOfLateWrite(opener ?? sender);
-    if (late)
-      return { ...late, rollback: this.enter({ scan: ROLLBACK, scope: sender, write: undefined }) };
-    const writes =
-      sender && found.tables.some((name) => !sender.runtime.safeToRepeat.hasTable(name));
-    const write = writes ? admitWrite(sender, 'database', found.tables.join()) : undefined;
+    const scope = sender ?? (storage.getStore() === DETACHED ? undefined : transaction?.opener);
+    const late = found.ends === 'commit' && refusalOfLateWrite(transaction?.opener ?? scope);
+    if (late) return { reason: late.reason, rollBack: true };
+    const writes = scope && found.tables.some((name) => !scope.runtime.safeToRepeat.hasTable(name));
+    const write = writes ? admitWrite(scope, 'database', found.tables.join()) : undefined;
     if (write && 'reason' in write) return write;
-    if (sender) this.transaction?.admit(sender);
-    return this.enter({ scan: found, scope: sender, write });
+    if (scope) transaction?.admit(scope);
+    const statement = { scan: found, scope, write };
+    this.pending.add(statement);
+    return statement;
   }
 
-  /**
-   * `server` has what the answer says beyond the statement's own text: that a `COMMIT` was turned into
-   * a rollback, that a rollback left changes behind, or whether a transaction is open.
-   */
-  answered(statement: Statement, server: { ended?: Scan['ends']; open?: boolean } = {}): void {
+  answered(statement: Statement, answer: Answer): void {
+    if (!this.pending.delete(statement)) return;
     const { scan, scope, write } = statement;
     write?.done();
-    const ended = scan.ends && (server.ended ?? scan.ends);
-    this.end(ended ?? (server.open === false ? 'maybe' : undefined));
-    if (server.open ?? scan.begins) this.transaction ??= new Transaction(scope);
+    const ended = scan.ends && (answer.ended ?? scan.ends);
+    if (ended || answer.open === false) this.end(ended ?? 'maybe');
+    if (answer.open ?? scan.begins) {
+      this.transaction ??= new Transaction(
+        this.unsure && !scan.begins ? this.unsure.opener : scope,
+      );
+    }
+    this.unsure = undefined;
     // It has been brought back by `ROLLBACK TO`.
     if (this.transaction) this.transaction.dead = false;
     if (!ended) this.join(statement);
-    this.leave(statement);
+    if (this.closed) this.close();
   }
 
-  /** If the connection is gone too, call `close` next. */
+  /** If the connection is gone too, call `close` first. */
   failed(statement: Statement, error: unknown, fate: Fate): void {
+    if (!this.pending.delete(statement)) return;
     const { scan, scope, write } = statement;
-    const { transaction } = this;
     const refused = fate !== 'unsent' && fate !== 'unknown';
     if (fate === 'unsent' || (refused && !scan.compound)) write?.retract();
     if (write) write.failed(error);
-    else if (scan.ends !== 'commit' || fate !== 'unknown') noteNoWrite(error);
+    else noteNoWrite(error);
+    if (refused && !this.transaction && !this.unsure) noteOwnFailure(scope);
 
     if (!scan.ends || fate === 'unsent') {
       this.join(statement);
       if (fate === 'rolledBack') this.end('rollback');
-      else if (fate === 'aborted') transaction?.die();
-    } else if (scan.ends === 'commit' && (fate === 'aborted' || fate === 'rolledBack')) {
+      else if (fate === 'aborted') this.transaction?.die();
+    } else if (this.isUndone(scan, fate)) {
       this.end('rollback');
-    } else if (scan.ends === 'rollback') {
-      // Whatever became of it, nothing that follows is sure to be a part of this transaction.
-      transaction?.die();
     } else {
-      if (transaction) transaction.dead = true;
-      this.end('maybe');
+      // So too for a `ROLLBACK` that timed out: it may never be sent, and the next user may commit.
+      if (this.transaction) this.transaction.dead = true;
+      this.end('maybe', error);
     }
-    if (refused && !transaction) noteOwnFailure(scope);
-    this.leave(statement);
+    if (this.closed) this.close();
   }
 
-  /** The connection has ended, or been reset. The server rolls back what was not committed. */
+  /**
+   * The connection has ended, so the server rolls back, unless a pending statement has committed.
+   * The dead transaction stays, to tell whoever goes on using the connection that it is a guest.
+   */
   close(): void {
     this.closed = true;
-    if (this.pendingCommits === 0) this.end('rollback');
+    if (this.pending.size === 0) this.transaction?.rolledBack();
     else if (this.transaction) this.transaction.dead = true;
   }
 
-  private enter(statement: Statement): Statement {
-    this.pending++;
-    if (mayCommit(statement)) this.pendingCommits++;
-    return statement;
+  /** As `close`, for a driver that does not then fail each pending statement. */
+  abandon(): void {
+    this.close();
+    for (const statement of this.pending) this.failed(statement, undefined, 'unknown');
   }
 
-  private leave(statement: Statement): void {
-    this.pending--;
-    if (mayCommit(statement)) this.pendingCommits--;
-    if (this.closed) this.close();
+  /** For a statement that the driver turns away, since the connection has ended. */
+  turnAway(): void {
+    this.transaction?.admit(currentSender());
+  }
+
+  /** For a statement that was to end the transaction, and has failed. */
+  private isUndone({ ends }: Scan, fate: Fate): boolean {
+    if (ends === 'rollback') return this.closed;
+    return ends === 'commit' && (fate === 'aborted' || fate === 'rolledBack');
   }
 
   private join({ scan, scope, write }: Statement): void {
     const { transaction } = this;
     if (!transaction || !scope) return;
-    const writes: Write[] = write && !write.retracted ? [write] : [];
-    // Prisma sends a transaction's statements in the context of whoever is first in that tick.
-    if (!transaction.admit(scope) && writes.length > 0) {
-      writes.push(beginWrite(transaction.opener, 'database'));
-    }
-    for (const each of writes) transaction.add(each, scan.tables.join());
+    const beneathOpener = transaction.admit(scope);
+    if (!write || write.retracted) return;
+    const target = scan.tables.join();
+    transaction.add(write, target);
+    // A limiter or a batcher may have sent the opener's statement in another call's context.
+    if (!beneathOpener) transaction.add(beginWrite(transaction.opener, 'database'), target);
   }
 
-  private end(how: Scan['ends']): void {
+  private end(how: NonNullable<Scan['ends']>, error?: unknown): void {
     if (how === 'rollback') this.transaction?.rolledBack();
-    else if (how) this.transaction?.mayHaveCommitted();
-    if (how) this.transaction = undefined;
+    else this.transaction?.mayHaveCommitted(error);
+    this.unsure = how === 'maybe' ? (this.transaction ?? this.unsure) : undefined;
+    this.transaction = undefined;
   }
 }
 
-function mayCommit({ scan }: Statement): boolean {
-  return scan.ends === 'commit' || scan.ends === 'maybe';
+/** Gives each connection of a driver its session, at its first statement. */
+export class SqlSessions<Connection extends object> extends WeakMap<Connection, SqlSession> {
+  constructor(private readonly dialect: Dialect) {
+    super();
+  }
+
+  of(connection: Connection): SqlSession {
+    let session = this.get(connection);
+    if (!session) this.set(connection, (session = new SqlSession(this.dialect)));
+    return session;
+  }
 }
