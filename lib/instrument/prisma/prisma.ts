@@ -1,0 +1,51 @@
+import { field, isObject } from '../../classify/field.js';
+import { storage } from '../../context/scope.js';
+import type { Instrument } from '../instrument.js';
+import { ignoreErrors, type AnyMethod, type Patches } from '../patch.js';
+
+// Prisma collects the statements of all transactions, and sends them a tick later in the context of
+// whoever was first. One call would then seem to have made the writes of all. With a batcher each,
+// they reach the driver in their own contexts.
+
+/** Prisma exports no class to patch, so its clients are looked for among an app's providers. */
+export const prisma: Instrument<unknown[]> = {
+  name: 'Prisma',
+  kind: 'app',
+  lost: "Under load, a Prisma transaction may be taken for another call's, and so be repeated or not retried.",
+  install(patches, providers) {
+    for (const each of providers.flatMap(withFields)) {
+      const batcher = field(field(each, '_requestHandler'), 'dataloader');
+      if (isObject(batcher) && isObject(field(batcher, 'batches'))) separate(patches, batcher);
+    }
+    return 'absent';
+  },
+};
+
+/** A service may hold its client in a field. No getter is run. */
+function withFields(provider: unknown): unknown[] {
+  if (!isObject(provider)) return [];
+  const fields = ignoreErrors(() =>
+    Symbol.iterator in provider ? [] : Object.values(Object.getOwnPropertyDescriptors(provider)),
+  );
+  return [provider, ...(fields ?? []).map(({ value }): unknown => value)];
+}
+
+function separate(patches: Patches, shared: object): void {
+  const batchers = new WeakMap<object, object>();
+  patches.wrap<AnyMethod<object>>(shared, 'request', (request, self, args) => {
+    const owner = ownerOf(field(args[0], 'transaction'), shared);
+    if (!isObject(owner)) return request.apply(self, args);
+    let own = batchers.get(owner);
+    if (!own) {
+      own = Object.assign(Object.create(shared) as object, { batches: {}, tickActive: false });
+      batchers.set(owner, own);
+    }
+    return request.apply(own, args);
+  });
+}
+
+/** The members of a `$transaction([...])` share a lock, and must stay in one batch. */
+function ownerOf(transaction: unknown, nobody: object): unknown {
+  const interactive = field(transaction, 'kind') === 'itx';
+  return interactive ? (storage.getStore() ?? nobody) : field(transaction, 'lock');
+}
