@@ -1,11 +1,24 @@
-import type { OnApplicationBootstrap, OnApplicationShutdown, Provider } from '@nestjs/common';
+import type {
+  OnApplicationBootstrap,
+  OnApplicationShutdown,
+  OnModuleInit,
+  Provider,
+} from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { runtimeByModules } from '../instrument/microservices/servers.js';
-import { instrumentLoaded, loadAndInstrument, releaseInstruments } from '../instrument/registry.js';
+import { prisma } from '../instrument/prisma/prisma.js';
+import {
+  install,
+  instrumentLoaded,
+  loadAndInstrument,
+  releaseInstruments,
+} from '../instrument/registry.js';
+import { settingsOf } from '../wire/options.js';
 import type { Binding } from './binding.js';
+import { wrappersOf } from './discovery.js';
 import { APP_BINDING } from './tokens.js';
 
-type Hooks = OnApplicationBootstrap & OnApplicationShutdown;
+type Hooks = OnModuleInit & OnApplicationBootstrap & OnApplicationShutdown;
 
 /** Keeps other packages instrumented for as long as the app runs. */
 export const instrumentsMount: Provider = {
@@ -15,6 +28,10 @@ export const instrumentsMount: Provider = {
     runtimeByModules.set(modules, runtime);
     await loadAndInstrument(runtime);
     return {
+      onModuleInit(): void {
+        const providers = Array.from(wrappersOf(modules), ([, each]): unknown => each.instance);
+        if (settingsOf(runtime).instrument) install(runtime, prisma, providers);
+      },
       // A module may have loaded a client, or set a dispatcher of its own, while the app started.
       onApplicationBootstrap: () => instrumentLoaded(runtime),
       // The last of Nest's hooks: the server has closed, and its requests have drained.
