@@ -1,6 +1,7 @@
 import { abortBy, signalsAmong } from '../arguments/signals.js';
 import { hasSpentStream } from '../arguments/streams.js';
 import { longestTotal, type Schedule } from '../backoff/schedule.js';
+import { inLostTransaction } from '../context/writes/transaction.js';
 import { AttemptTimeoutError, DeadlineExceededError, RefusalError } from '../errors/errors.js';
 import type { SafetyRule } from '../metrics/events.js';
 import type { StopReason } from '../metrics/stop-reason.js';
@@ -203,6 +204,7 @@ export function raisesFlag(call: Call, failure: Failure, reason: StopReason): bo
   if (call.plan.policy.retryAt === 'everyLevel' || !failure.rule) return false;
   // The owner of the transaction is the one to try again.
   if (reason === 'unsafeWrite' && call.writes?.guestOf) return false;
+  if (reason === 'exhausted' && inLostTransaction(call.above)) return false;
   const switchedOff = reason === 'retryNotAllowed' && !call.plan.runtime.retriesEnabled;
   const heldBack = failure.refused || reason === 'budget' || reason === 'retryAfterTooLong';
   return call.tries > 1 || switchedOff || heldBack;

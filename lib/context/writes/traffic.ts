@@ -12,6 +12,8 @@ export class Traffic {
   lent = false;
   /** A transaction that was opened here or beneath has died, or a lone statement was refused. */
   ownsFailure = false;
+  /** A transaction that was opened here has lost its connection. */
+  lostTransaction = false;
 
   scopeEnded(): void {
     for (const write of this.open ?? []) write.goStray();

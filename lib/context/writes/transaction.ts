@@ -48,6 +48,12 @@ export class Transaction {
     noteOwnFailure(this.opener);
   }
 
+  /** Its connection has ended. */
+  lose(): void {
+    this.dead = true;
+    if (this.opener) trafficOf(this.opener).lostTransaction = true;
+  }
+
   /** By `ROLLBACK`, by the server, or by a connection that was lost before `COMMIT` was sent. */
   rolledBack(): void {
     this.die();
@@ -68,6 +74,12 @@ export class Transaction {
 /** What has failed in `scope` was a whole transaction, or a statement outside any. */
 export function noteOwnFailure(scope: Scope | undefined): void {
   for (const each of chainOf(scope)) trafficOf(each).ownsFailure = true;
+}
+
+/** TypeORM fails such a transaction's statements by itself, so that no guest is seen to be one. */
+export function inLostTransaction(scope: Scope | undefined): boolean {
+  for (; scope; scope = scope.above) if (scope.traffic?.lostTransaction) return true;
+  return false;
 }
 
 function* chainOf(scope: Scope | undefined): Iterable<Scope> {

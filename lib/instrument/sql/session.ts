@@ -127,8 +127,8 @@ export class SqlSession {
    */
   close(): void {
     this.closed = true;
+    this.transaction?.lose();
     if (this.pending.size === 0) this.transaction?.rolledBack();
-    else if (this.transaction) this.transaction.dead = true;
   }
 
   /** As `close`, for a driver that does not then fail each pending statement. */
