@@ -204,8 +204,7 @@ export function raisesFlag(call: Call, failure: Failure, reason: StopReason): bo
   if (call.plan.policy.retryAt === 'everyLevel' || !failure.rule) return false;
   // The owner of the transaction is the one to try again.
   if (reason === 'unsafeWrite' && call.writes?.guestOf) return false;
-  if (reason === 'exhausted' && inLostTransaction(call.above)) return false;
   const switchedOff = reason === 'retryNotAllowed' && !call.plan.runtime.retriesEnabled;
   const heldBack = failure.refused || reason === 'budget' || reason === 'retryAfterTooLong';
-  return call.tries > 1 || switchedOff || heldBack;
+  return (call.tries > 1 && !inLostTransaction(call.above)) || switchedOff || heldBack;
 }
