@@ -1,5 +1,6 @@
 import type { EventEmitter } from 'node:events';
 import { field, numberField, textField } from '../../classify/field.js';
+import { noteNoWrite } from '../../context/writes/watched-write.js';
 import { driver, inThisScope, keepContext } from '../driver.js';
 import { ignoreErrors, spyOnEvents, type AnyMethod, type Patches } from '../patch.js';
 import {
@@ -80,6 +81,8 @@ function patchConnection(patches: Patches, { prototype }: { prototype: object })
   // The first fails the commands that have a callback, and then calls the second.
   patches.wrap<AnyMethod<Connection>>(prototype, '_notifyError', (notify, connection, args) => {
     patches.tryStep(() => sessions.get(connection)?.close());
+    // As when it could not connect. A statement that gets this error says more.
+    noteNoWrite(args[0]);
     return notify.apply(connection, args);
   });
   patches.wrap<AnyMethod<Connection>>(prototype, 'close', (close, connection, args) => {
@@ -94,9 +97,9 @@ function watch(connection: Connection, command: Command): Statement | Withheld |
   else command.emit = inThisScope(command.emit.bind(command));
   const sql = sqlOf(command);
   if (typeof sql !== 'string') return undefined;
-  // It is 0 until the handshake.
-  const status = connection.serverStatus || AUTOCOMMIT;
-  const begun = sessions.of(connection).begin(sql, (status & AUTOCOMMIT) !== 0);
+  // Where it is not known, any statement may be opening a transaction.
+  const autocommit = ((connection.serverStatus ?? 0) & AUTOCOMMIT) !== 0;
+  const begun = sessions.of(connection).begin(sql, autocommit);
   if (begun && !('reason' in begun)) follow(connection, command, begun);
   return begun;
 }

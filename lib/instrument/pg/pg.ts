@@ -1,4 +1,5 @@
 import { field, textField } from '../../classify/field.js';
+import { noteNoWrite } from '../../context/writes/watched-write.js';
 import { driver, inThisScope, keepContext } from '../driver.js';
 import { ignoreErrors, type AnyMethod, type Patches } from '../patch.js';
 import { SqlSessions, type Fate, type Statement, type Withheld } from '../sql/session.js';
@@ -46,6 +47,11 @@ function patchClient(patches: Patches, { prototype }: { prototype: object }): vo
       return original.apply(client, args);
     });
   }
+  // Or the error might be put down to another call's write, which the same outage has failed.
+  patches.wrap<Method>(prototype, '_handleErrorWhileConnecting', (fail, client, args) => {
+    noteNoWrite(args[0]);
+    return fail.apply(client, args);
+  });
 }
 
 function send(query: Method, client: Client, args: unknown[], statement: Statement): unknown {
@@ -75,8 +81,8 @@ function isFatal(error: unknown): boolean {
 
 function fateOf(error: unknown): Fate {
   if (typeof field(error, 'severity') !== 'string') return 'unknown';
-  // PgBouncer had no session to give it.
-  if (field(error, 'message') === 'query_wait_timeout') return 'unsent';
+  // PgBouncer had no session to give it. The server's own errors name a routine.
+  if (field(error, 'message') === 'query_wait_timeout' && !field(error, 'routine')) return 'unsent';
   return isFatal(error) || SAYS_NOTHING.test(textField(error, 'code')) ? 'unknown' : 'aborted';
 }
 
