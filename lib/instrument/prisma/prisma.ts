@@ -1,11 +1,15 @@
 import { field, isObject } from '../../classify/field.js';
 import { storage } from '../../context/scope.js';
 import type { Instrument } from '../instrument.js';
+import { loadedCopies } from '../internals.js';
 import { ignoreErrors, type AnyMethod, type Patches } from '../patch.js';
 
 // Prisma collects the statements of all transactions, and sends them a tick later in the context of
 // whoever was first. One call would then seem to have made the writes of all. With a batcher each,
 // they reach the driver in their own contexts.
+
+/** A generated client may have a copy of its own. */
+const RUNTIME = /\/runtime\/(?:client|library)\.js$/;
 
 /** Prisma exports no class to patch, so its clients are looked for among an app's providers. */
 export const prisma: Instrument<unknown[]> = {
@@ -15,7 +19,12 @@ export const prisma: Instrument<unknown[]> = {
   install(patches, providers) {
     for (const each of providers.flatMap(withFields)) {
       const batcher = field(field(each, '_requestHandler'), 'dataloader');
-      if (isObject(batcher) && isObject(field(batcher, 'batches'))) separate(patches, batcher);
+      // A mock that answers to every name is no batcher.
+      const prototype = isObject(field(batcher, 'batches')) && Object.getPrototypeOf(batcher);
+      if (typeof field(prototype, 'dispatchBatches') === 'function') separate(patches, prototype);
+    }
+    if (patches.isEmpty && loadedCopies(RUNTIME).some((each) => field(each, 'getPrismaClient'))) {
+      throw new Error('no provider is a PrismaClient, or has one in a field');
     }
     return 'absent';
   },
@@ -30,11 +39,14 @@ function withFields(provider: unknown): unknown[] {
   return [provider, ...(fields ?? []).map(({ value }): unknown => value)];
 }
 
-function separate(patches: Patches, shared: object): void {
-  const batchers = new WeakMap<object, object>();
-  patches.wrap<AnyMethod<object>>(shared, 'request', (request, self, args) => {
+/** All clients of one Prisma runtime share `prototype`, also those that are made later. */
+function separate(patches: Patches, prototype: object): void {
+  const byClient = new WeakMap<object, WeakMap<object, object>>();
+  patches.wrap<AnyMethod<object>>(prototype, 'request', (request, shared, args) => {
     const owner = ownerOf(field(args[0], 'transaction'), shared);
-    if (!isObject(owner)) return request.apply(self, args);
+    if (!isObject(owner)) return request.apply(shared, args);
+    let batchers = byClient.get(shared);
+    if (!batchers) byClient.set(shared, (batchers = new WeakMap()));
     let own = batchers.get(owner);
     if (!own) {
       own = Object.assign(Object.create(shared) as object, { batches: {}, tickActive: false });
