@@ -1,5 +1,5 @@
 import { createRequire } from 'node:module';
-import { isTransactionConflict } from 'nestjs-retryable';
+import { isTransactionConflict, RetryContext } from 'nestjs-retryable';
 import { boot } from '../support/apps.js';
 import { startMariaDb } from '../support/mariadb-server.js';
 import type { TestServer } from '../support/server-process.js';
@@ -50,11 +50,11 @@ describe('a row that has changed since the snapshot (1020)', () => {
     const transfer = async () => {
       await db.query('begin; select * from account');
       await db.query(add(1, -10));
-      if (runs++ === 0) await admin.query(add(2, 1));
+      if (runs++ === 0) await RetryContext.detached(() => admin.query(add(2, 1)));
       await retry.execute(() => db.query(add(2, 10)), { backoff: 1 });
       await db.query('commit');
     };
-    return { retry, transfer };
+    return { retry, db, transfer };
   }
 
   it('is not repeated outside its transaction', async () => {
@@ -65,8 +65,10 @@ describe('a row that has changed since the snapshot (1020)', () => {
   });
 
   it('is retried by the owner of the transaction', async () => {
-    const { retry, transfer } = await transferring();
-    await retry.execute(transfer, { retryOn: isTransactionConflict, backoff: 1 });
+    const { retry, db, transfer } = await transferring();
+    // Not every server rolls back by itself.
+    const orRollBack = () => transfer().finally(() => db.query('rollback'));
+    await retry.execute(orRollBack, { retryOn: isTransactionConflict, backoff: 1 });
     expect(await balances()).toEqual([90, 111]);
   });
 
@@ -96,7 +98,9 @@ it("retries a user's connection limit (1226)", async () => {
 it('retries a statement timeout (1969), and a killed connection (1927)', async () => {
   const timedOut = await outcomeOf(() => admin.query(SLOW));
   expect(timedOut).toMatchObject({ ...RETRIED, error: { errno: 1969 } });
-  const killed = await outcomeOf(async () => (await connect()).query('kill connection_id()'));
+  // `KILL` is not known to be a read.
+  const kill = async () => (await connect()).query('kill connection_id()');
+  const killed = await outcomeOf(kill, { idempotent: true });
   expect(killed).toMatchObject({ ...RETRIED, error: { errno: 1927 } });
 });
 

@@ -14,6 +14,9 @@ let pool: pg.Pool;
 beforeAll(async () => {
   server = await startPostgres();
   pool = new pg.Pool({ connectionString: server.url });
+  await pool.query(`create function fail(code text) returns int language plpgsql
+    as $$ begin raise 'no' using errcode = code; end $$;
+    create table result (value int)`);
 }, 120_000);
 afterAll(async () => {
   await pool.end();
@@ -43,8 +46,7 @@ it('Prisma: so it is, like bad SQL', async () => {
 });
 
 it('still retries any other 08P01, which PgBouncer sends in an outage', async () => {
-  const raise = "do $$ begin raise 'query_wait_timeout' using errcode = '08P01'; end $$";
-  expect(await outcomeOf(() => pool.query(raise))).toMatchObject(RETRIED);
+  expect(await outcomeOf(() => pool.query("select fail('08P01')"))).toMatchObject(RETRIED);
 });
 
 it.each([
@@ -53,7 +55,7 @@ it.each([
   ['25P03', 'idle_in_transaction_session_timeout', RETRIED],
   ['25P04', 'transaction_timeout', RETRIED],
 ])('takes %s (%s) as %j', async (code, _, expected) => {
-  const raise = `do $$ begin raise 'no' using errcode = '${code}'; end $$`;
+  const raise = `insert into result values (fail('${code}'))`;
   expect(await outcomeOf(() => pool.query(raise))).toMatchObject(expected);
   expect(await outcomeOf(() => viaPostgresJs().unsafe(raise))).toMatchObject(expected);
   const prisma = await viaPrisma(server.url);

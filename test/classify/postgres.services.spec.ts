@@ -1,4 +1,9 @@
-import { isTransactionConflict, Retryable, type RetryOptions } from 'nestjs-retryable';
+import {
+  isTransactionConflict,
+  Retryable,
+  RetryContext,
+  type RetryOptions,
+} from 'nestjs-retryable';
 import pg from 'pg';
 import { DataSource } from 'typeorm';
 import { classify } from '../../lib/classify/classify.js';
@@ -56,7 +61,7 @@ async function rivalOf(victim: Session) {
   const rival = await viaPg();
   await rival.query(`set deadlock_timeout = '1h'; begin; ${add(2, 0)}`);
   return async function closeCycle() {
-    void rival.query(`${add(1, 0)}; commit`).catch(() => {});
+    void RetryContext.detached(() => rival.query(`${add(1, 0)}; commit`)).catch(() => {});
     while ((await admin.query('select from pg_locks where not granted')).length === 0);
   };
 }
@@ -149,17 +154,16 @@ describe('a transfer that meets a deadlock', () => {
     return { ...runs, code, balances: await balances() };
   }
 
+  it('is not repeated if retryOn leaves it out', async () => {
+    const expected = { transfer: 1, credit: 1, code: '40P01', balances: [100, 100] };
+    expect(await transferUnder({ retryOn: 'ECONNRESET' })).toEqual(expected);
+  });
+
   it.each<RetryOptions>([
     {},
     { retryOn: Error },
     { retryOn: () => true },
     { retryOn: 'QueryFailedError' },
-  ])('is not repeated under %p', async (options) => {
-    const expected = { transfer: 1, credit: 1, code: '40P01', balances: [100, 100] };
-    expect(await transferUnder(options)).toEqual(expected);
-  });
-
-  it.each<RetryOptions>([
     { retryAt: 'here' },
     { retryOn: isTransactionConflict },
     { retryOn: '40P01' },

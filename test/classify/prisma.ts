@@ -8,8 +8,8 @@ import { closeLater } from './loopback.js';
 
 const require = createRequire(import.meta.url);
 
-/** A generated Prisma client for the table `account`, on the adapter that fits the URL. */
-export async function viaPrisma(url: string) {
+/** A generated Prisma client for the tables `account` and `entry`, on the adapter that fits the URL. */
+export async function viaPrisma(url: string, pool?: object) {
   const isMysql = url.startsWith('mysql');
   const directory = mkdtempSync(join(tmpdir(), 'retryable-prisma-'));
   closeLater(() => rmSync(directory, { recursive: true }));
@@ -26,6 +26,10 @@ export async function viaPrisma(url: string) {
     model account {
       id Int @id
       balance Int
+    }
+    model entry {
+      id Int @id @default(autoincrement())
+      tag String
     }`,
   );
   await promisify(execFile)(process.execPath, ['node_modules/prisma/build/index.js', 'generate'], {
@@ -37,7 +41,7 @@ export async function viaPrisma(url: string) {
     ? require('@prisma/adapter-mariadb').PrismaMariaDb
     : require('@prisma/adapter-pg').PrismaPg;
   const { PrismaClient } = require(join(directory, 'client'));
-  const client = new PrismaClient({ adapter: new Adapter(url) });
+  const client = new PrismaClient({ adapter: new Adapter(pool ?? url) });
   closeLater(() => client.$disconnect());
   return client;
 }

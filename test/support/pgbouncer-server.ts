@@ -6,8 +6,8 @@ import { startServerProcess, type TestServer } from './server-process.js';
 
 /** PgBouncer in front of `postgres`, with `poolSize` sessions to share between all its clients. */
 export async function startPgBouncer(
-  postgres: TestServer,
-  { mode = 'transaction', poolSize = 2 } = {},
+  postgres: { port: number },
+  { mode = 'transaction', poolSize = 2, queryWaitSeconds = 120 } = {},
 ): Promise<TestServer> {
   const port = await freePort();
   const directory = mkdtempSync(join(tmpdir(), 'retryable-pgbouncer-'));
@@ -21,6 +21,7 @@ export async function startPgBouncer(
     'auth_type = any',
     `pool_mode = ${mode}`,
     `default_pool_size = ${poolSize}`,
+    `query_wait_timeout = ${queryWaitSeconds}`,
     // Takes the sessions in turn, so that a client seldom gets the same one twice running.
     'server_round_robin = 1',
   ];
