@@ -32,6 +32,7 @@ export function originOf(failure: unknown): TracedWrite | null | undefined {
       field(each, 'headers'), // OpenAI, Anthropic, Stripe
       field(field(each, 'request'), 'res'), // axios
       field(field(each, '$response'), 'body'), // AWS
+      field(each, 'errorResponse'), // MongoDB's bulk writes
     ];
     for (const part of parts) {
       const found = isObject(part) ? origins.get(part) : undefined;
