@@ -37,7 +37,7 @@ export const MONGODB_ERRORS: Row[] = [
   },
 
   // When a reply is lost the driver tries again, and throws only its last error. So even "no server
-  // was found" may follow a write that was applied.
+  // was found" may follow a write that was applied. An instrument knows better, where there is one.
   { ...INTERRUPTED, only: wroteNothing, wrote: false },
   { ...INTERRUPTED, wrote: 'database' },
   // Whatever stopped a batch, its earlier documents stay.
