@@ -21,10 +21,13 @@ export interface Instrument<Target = void> {
 
 export interface InstrumentStatus {
   name: string;
-  /** `'absent'`: the app lacks the package or server. `'switchedOff'`: by `propagation.instrument`. */
-  state: 'active' | 'absent' | 'switchedOff' | 'failed';
-  /** What the app goes without, if it is switched off or has failed. */
+  /**
+   * `'absent'`: the app lacks the package or server. `'switchedOff'`: by `propagation.instrument`.
+   * `'unwatched'`: the app has a driver that cannot be patched.
+   */
+  state: 'active' | 'absent' | 'switchedOff' | 'failed' | 'unwatched';
+  /** What the app goes without, unless it is active or absent. */
   lost?: string;
-  /** Why it failed. */
+  /** Why it failed, or is unwatched. */
   reason?: string;
 }

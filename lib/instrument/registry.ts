@@ -4,7 +4,8 @@ import { shared } from '../settings/shared.js';
 import { settingsOf } from '../wire/options.js';
 import type { Instrument, InstrumentStatus } from './instrument.js';
 import { INSTRUMENTS } from './instruments.js';
-import { Patches } from './patch.js';
+import { ignoreErrors, Patches } from './patch.js';
+import { findUnwatched } from './unwatched/unwatched.js';
 
 /** An instrument in use, by one app or by all that run in the process. */
 class Installation {
@@ -81,7 +82,30 @@ export function releaseInstruments(runtime: Runtime): void {
   }
 }
 
+const unwatchedByApp = shared('unwatched', () => new WeakMap<Runtime, InstrumentStatus[]>());
+const namedDrivers = shared('named-drivers', () => new Set<string>());
+
+/** Warns of each driver that the app has and nothing watches, once in the process. */
+export function reportUnwatched(runtime: Runtime): void {
+  if (!settingsOf(runtime).instrument) return;
+  const found = ignoreErrors(() => findUnwatched(statesOfInstruments(runtime))) ?? [];
+  unwatchedByApp.set(
+    runtime,
+    found.map(({ status }) => status),
+  );
+  for (const { status, warning } of found) {
+    if (!namedDrivers.has(status.name)) new Logger('Retryable').warn(warning);
+    namedDrivers.add(status.name);
+  }
+}
+
 export function listInstruments(runtime: Runtime): InstrumentStatus[] {
+  const all = [...statesOfInstruments(runtime), ...(unwatchedByApp.get(runtime) ?? [])];
+  // A driver in a bundle takes the place of its instrument.
+  return [...new Map(all.map((each) => [each.name, each])).values()];
+}
+
+function statesOfInstruments(runtime: Runtime): InstrumentStatus[] {
   const used = [...installations].filter(({ users }) => users.has(runtime));
   return INSTRUMENTS.map((each) => {
     const { name, lost } = each;

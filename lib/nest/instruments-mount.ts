@@ -12,6 +12,7 @@ import {
   instrumentLoaded,
   loadAndInstrument,
   releaseInstruments,
+  reportUnwatched,
 } from '../instrument/registry.js';
 import { settingsOf } from '../wire/options.js';
 import type { Binding } from './binding.js';
@@ -32,8 +33,11 @@ export const instrumentsMount: Provider = {
         const providers = Array.from(wrappersOf(modules), ([, each]): unknown => each.instance);
         if (settingsOf(runtime).instrument) install(runtime, prisma, providers);
       },
-      // A module may have loaded a client, or set a dispatcher of its own, while the app started.
-      onApplicationBootstrap: () => instrumentLoaded(runtime),
+      onApplicationBootstrap: () => {
+        // A module may have loaded a client, or set a dispatcher of its own, while the app started.
+        instrumentLoaded(runtime);
+        reportUnwatched(runtime);
+      },
       // The last of Nest's hooks: the server has closed, and its requests have drained.
       onApplicationShutdown: () => releaseInstruments(runtime),
     };
