@@ -1,4 +1,6 @@
 // Apps that lack optional peers, have old ones, or have just those that a queue needs.
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import { build } from 'esbuild';
 import { loadLaunchers } from '../../bench/servers.js';
 import { checkTypes } from './check-package.js';
 import { LEAST, LEAST_BULLMQ_FOR_POSTGRES } from './least-versions.js';
@@ -15,6 +17,14 @@ async function withServer(name, use) {
   } finally {
     await server.stop();
   }
+}
+
+/** The tests' launcher, built into the app, whose driver it needs. */
+async function startMongoDb(project) {
+  const source = fileURLToPath(new URL('../../test/support/mongodb-server.ts', import.meta.url));
+  const outfile = project.path('mongodb-server.mjs');
+  await build({ entryPoints: [source], outfile, bundle: true, format: 'esm', platform: 'node' });
+  return (await import(pathToFileURL(outfile).href)).startMongoDb();
 }
 
 export const PEER_CHECKS = {
@@ -92,6 +102,25 @@ export const PEER_CHECKS = {
       await app.project.install('bullmq@6.0.0', least('ioredis'), least('@grpc/grpc-js'));
       await app.run(['deferred', 'grpc'], { backend: { redis } });
     });
+  },
+
+  async 'Mongoose 8 and 7, with their drivers'(app) {
+    await app.create('11', { mongoose: '8' });
+    const { url, stop } = await startMongoDb(app.project);
+    try {
+      await app.run(['mongoose'], { url });
+      await app.project.install('mongoose@7');
+      await app.run(['mongoose'], { url });
+    } finally {
+      await stop();
+    }
+  },
+
+  async 'Bundles with nodemailer, then a nodemailer with no ESM build'(app) {
+    await app.create('11', { nodemailer: '11' });
+    await app.runAndBundle(['mail']);
+    await app.project.install('nodemailer@6');
+    await app.runAndBundle(['mail']);
   },
 
   async 'Bundles of a queue with only pg, then the least pg'(app) {
