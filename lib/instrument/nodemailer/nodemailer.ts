@@ -31,10 +31,17 @@ const commonJs = driver({
   files: [[/\/nodemailer\/(?:lib|dist\/cjs)\/mailer\/index\.js$/, patchMailer]],
 });
 
-/** Nothing shows whether an app has loaded nodemailer's ESM build, so that one is imported. */
+/**
+ * Nothing shows whether an app has loaded nodemailer's ESM build, so it is imported, which reaches into
+ * a bundle too. Not by the package's own name, which an app's tests often mock.
+ */
 export const nodemailer: Instrument<{ default?: MailerClass }> = {
   ...commonJs,
-  load: () => import('nodemailer/lib/mailer').catch(() => ({})),
+  load: () =>
+    import('nodemailer/lib/mailer')
+      // In a release with no `exports`, webpack finds only the file's full name.
+      .catch(() => import('nodemailer/lib/mailer/index.js'))
+      .catch(() => ({})),
   install(patches, { default: Mailer }) {
     // A bundler that is told to leave the package out may put an empty module in its place.
     if (Mailer?.prototype) patchMailer(patches, Mailer);
