@@ -5,13 +5,18 @@ import { grpcClients } from './grpc/grpc-client.js';
 import type { Instrument } from './instrument.js';
 import { messageClients } from './microservices/message-client.js';
 import { microserviceServers } from './microservices/servers.js';
+import { mikroOrm } from './mikro-orm/mikro-orm.js';
+import { mongodb } from './mongodb/mongodb.js';
+import { mysql2 } from './mysql2/mysql2.js';
 import { moduleOrder } from './nest-core/module-order.js';
 import { routeInterceptors } from './nest-core/route-interceptors.js';
 import { scopedFactories } from './nest-core/scoped-factories.js';
 import { nodeHttp } from './node-http/node-http.js';
 import { nodeHttp2 } from './node-http2/node-http2.js';
 import { nodeModule } from './node-module/node-module.js';
+import { nodemailer } from './nodemailer/nodemailer.js';
 import { pg } from './pg/pg.js';
+import { prisma } from './prisma/prisma.js';
 import { nodeStreams } from './streams/streams.js';
 import { undici } from './undici/undici.js';
 
@@ -28,6 +33,11 @@ export const INSTRUMENTS: readonly Instrument<unknown>[] = [
   grpcClients,
   messageClients,
   pg,
+  mysql2,
+  prisma,
+  mikroOrm,
+  mongodb,
+  nodemailer,
   microserviceServers,
   ...HTTP_SERVERS,
   routeInterceptors,

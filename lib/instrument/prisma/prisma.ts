@@ -11,24 +11,42 @@ import { ignoreErrors, type AnyMethod, type Patches } from '../patch.js';
 /** A generated client may have a copy of its own. */
 const RUNTIME = /\/runtime\/(?:client|library)\.js$/;
 
-/** Prisma exports no class to patch, so its clients are looked for among an app's providers. */
+/**
+ * Prisma does not export the batcher's class, so it is found through a client: one of the generated class,
+ * if that is CommonJS, or one among the app's providers.
+ */
 export const prisma: Instrument<unknown[]> = {
   name: 'Prisma',
   kind: 'app',
   lost: "Under load, a Prisma transaction may be taken for another call's, and so be repeated or not retried.",
   install(patches, providers) {
-    for (const each of providers.flatMap(withFields)) {
-      const batcher = field(field(each, '_requestHandler'), 'dataloader');
-      // A mock that answers to every name is no batcher.
-      const prototype = isObject(field(batcher, 'batches')) && Object.getPrototypeOf(batcher);
-      if (typeof field(prototype, 'dispatchBatches') === 'function') separate(patches, prototype);
+    for (const each of providers.flatMap(withFields)) patchBatcherOf(patches, each);
+    if (!loadedCopies(RUNTIME).some((each) => field(each, 'getPrismaClient'))) return 'absent';
+    for (const prototype of generatedClasses()) {
+      patches.wrap<AnyMethod>(prototype, '_request', (request, client, args) => {
+        patches.tryStep(() => patchBatcherOf(patches, client));
+        return request.apply(client, args);
+      });
     }
-    if (patches.isEmpty && loadedCopies(RUNTIME).some((each) => field(each, 'getPrismaClient'))) {
-      throw new Error('no provider is a PrismaClient, or has one in a field');
-    }
-    return 'absent';
+    if (patches.isEmpty) throw new Error('no provider is a PrismaClient, or has one in a field');
   },
 };
+
+/** The generated client can be anywhere. Gives the prototype of each. */
+function generatedClasses(): object[] {
+  return loadedCopies<object>(/\.[cm]?[jt]s$/).flatMap((exports) => {
+    const own = ignoreErrors(() => Object.getOwnPropertyDescriptor(exports, 'PrismaClient'));
+    const prototype = (own?.value as { prototype?: object } | undefined)?.prototype;
+    return typeof field(prototype, '_request') === 'function' ? [prototype!] : [];
+  });
+}
+
+function patchBatcherOf(patches: Patches, client: unknown): void {
+  const batcher = field(field(client, '_requestHandler'), 'dataloader');
+  // A mock that answers to every name is no batcher.
+  const prototype = isObject(field(batcher, 'batches')) && Object.getPrototypeOf(batcher);
+  if (typeof field(prototype, 'dispatchBatches') === 'function') separate(patches, prototype);
+}
 
 /** A service may hold its client in a field. No getter is run. */
 function withFields(provider: unknown): unknown[] {

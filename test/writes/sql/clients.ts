@@ -228,8 +228,6 @@ const viaSequelize: Connect = async (url) => {
 };
 
 const viaMikroOrm: Connect = async (url) => {
-  // Its core and its driver are installed at different patch versions.
-  process.env.MIKRO_ORM_ALLOW_VERSION_MISMATCH = '1';
   const entry = new MikroSchema<{ id: number; tag: string }>({
     name: 'Entry',
     properties: { id: { type: 'number', primary: true }, tag: { type: 'string' } },

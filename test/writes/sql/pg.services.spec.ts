@@ -208,6 +208,7 @@ describe("Prisma's batcher", () => {
 
   it.each<[string, () => object]>([
     ['a provider', () => prisma],
+    ['no provider', () => ({})],
     ['an extended client in a field', () => ({ client: prisma.$extends({}) })],
   ])('leaves each $transaction([...]) to its own call, as %s', async (_, provider) => {
     const { call } = await startApp({}, provider());
@@ -254,11 +255,9 @@ describe("Prisma's batcher", () => {
     ]);
   });
 
-  it('repeats no interactive transaction of a client that no provider holds, and says so', async () => {
+  it('repeats no interactive transaction of a client that no provider holds', async () => {
     const { call, retry } = await startApp();
-    expect(retry.instruments()).toContainEqual(
-      expect.objectContaining({ name: 'Prisma', state: 'failed' }),
-    );
+    expect(retry.instruments()).toContainEqual({ name: 'Prisma', state: 'active' });
     const all = Array.from({ length: 50 }, (_, at) => `call ${at}`);
     const work = (tag: string) => async () => {
       await prisma.$transaction((tx) => tx.entry.create({ data: { tag } }), { maxWait: 20_000 });
