@@ -44,7 +44,8 @@ function flagging(respond: unknown, findScope: () => unknown): Respond {
   return (reply) => {
     const scope = reply.err && findScope();
     if (scope instanceof MessageScope && scope.forbidsRetry()) reply.status = FLAG_HEADER;
-    return (respond as Respond)(reply);
+    // The PUBLISH by which Redis carries a reply is no write of the handler's.
+    return storage.run(undefined, respond as Respond, reply);
   };
 }
 
