@@ -1,5 +1,6 @@
 import { breaker } from './scenes/breaker.scene.js';
 import { budget } from './scenes/budget.scene.js';
+import { checkout } from './scenes/checkout.scene.js';
 import { deadline } from './scenes/deadline.scene.js';
 import { maintenance } from './scenes/maintenance.scene.js';
 import { metrics } from './scenes/metrics.scene.js';
@@ -15,6 +16,7 @@ const database = startDatabase();
 for (const scene of [retryStorm, deadline, retryAfter, maintenance, metrics, budget, breaker]) {
   await scene(report);
 }
+await checkout(report, await database);
 await payments(report, await database);
 await (await database).kill();
 
