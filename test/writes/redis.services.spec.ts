@@ -191,6 +191,18 @@ describe.each(CLIENTS)('%s', (_, connect) => {
     expect([await count(), proxy.clear()]).toEqual([5, 0]);
   });
 
+  it('retries no call whose error it shares with a write that was cut off', async () => {
+    const proxy = await startProxy();
+    const { send } = await connect(proxy.url);
+    proxy.next(/INCR/i, 'dropReply');
+    const both = [
+      calls.attemptsOf(() => send('INCR', 'n')),
+      calls.attemptsOf(() => send('GET', 'n')),
+    ];
+
+    expect([await Promise.all(both), await count()]).toEqual([[1, 1], 1]);
+  });
+
   it('retries a write that it could not send', async () => {
     const proxy = await startFaultyProxy(server);
     const { own, send } = await connect(proxy.url, { offlineQueue: false });
