@@ -1,8 +1,10 @@
+import { bullmq } from './bullmq/bullmq.js';
 import { express } from './express/express.js';
 import { fastify } from './fastify/fastify.js';
 import { globalFetch } from './fetch/fetch.js';
 import { grpcClients } from './grpc/grpc-client.js';
 import type { Instrument } from './instrument.js';
+import { ioredis } from './ioredis/ioredis.js';
 import { messageClients } from './microservices/message-client.js';
 import { microserviceServers } from './microservices/servers.js';
 import { mikroOrm } from './mikro-orm/mikro-orm.js';
@@ -14,6 +16,7 @@ import { scopedFactories } from './nest-core/scoped-factories.js';
 import { nodeHttp } from './node-http/node-http.js';
 import { nodeHttp2 } from './node-http2/node-http2.js';
 import { nodeModule } from './node-module/node-module.js';
+import { nodeRedis } from './node-redis/node-redis.js';
 import { nodemailer } from './nodemailer/nodemailer.js';
 import { pg } from './pg/pg.js';
 import { prisma } from './prisma/prisma.js';
@@ -37,6 +40,9 @@ export const INSTRUMENTS: readonly Instrument<unknown>[] = [
   prisma,
   mikroOrm,
   mongodb,
+  ioredis,
+  nodeRedis,
+  bullmq,
   nodemailer,
   microserviceServers,
   ...HTTP_SERVERS,

@@ -115,7 +115,10 @@ describe('with every package as it should be', () => {
   it('instrument: false switches off the clients of that app alone', async () => {
     const [on, off] = [await boot(), await boot({}, { propagation: { instrument: false } })];
     expect(named(off.retry, 'switchedOff')).toEqual([
-...CLIENTS, ...DRIVERS.filter((name) => name !== 'Prisma'), 'nodemailer']);
+      ...CLIENTS,
+      ...DRIVERS.filter((name) => name !== 'Prisma'),
+      'nodemailer',
+    ]);
     expect(off.retry.instruments()[0].lost).toContain('writes may be repeated');
     expect(named(off.retry, 'active')).toContain(SERVERS);
     expect(named(on.retry, 'active')).toEqual(expect.arrayContaining(CLIENTS));
