@@ -1,4 +1,5 @@
 import type { Leftovers } from './leftovers.js';
+import type { LastCommit } from './writes/last-commit.js';
 import type { WriteLog, Writer } from './writes/write-log.js';
 
 /**
@@ -23,6 +24,8 @@ export interface Operation extends Writer {
   retractEffect?(): void;
   /** A call's, and only a call's: how many of its attempts have begun. */
   readonly attempts?: number;
+  /** A record's, with `transactional: true`. */
+  readonly lastCommit?: LastCommit;
   /** A call's: its arguments, and its method's name if those two say what it does. */
   readonly args?: unknown[];
   readonly methodName?: string;

@@ -7,6 +7,7 @@ import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
 import { FaultLog } from '../nest/log/fault-log.js';
 import { RetryConfigError } from '../settings/setting.js';
+import { currentTransaction } from '../transaction/join.js';
 import type { Backend } from './backends/backend.js';
 import { loadBullmq } from './backends/load-bullmq.js';
 import { loadPostgresBackend } from './backends/postgres-backend.js';
@@ -16,9 +17,16 @@ import type { DeferredMethod } from './deferred-method.js';
 import type { QueueSettings } from './deferred-retry.options.js';
 import { enqueue } from './enqueue.js';
 import { Handlers, nameDuringBoot } from './handlers.js';
+import { saveContext } from './job-context.js';
 import { Producer } from './producer.js';
 import type { Handler } from './run-job.js';
-import { FORMAT_VERSION, hasKnownFormat, type Progress } from './stored-job.js';
+import {
+  FORMAT_VERSIONS,
+  hasContext,
+  hasKnownFormat,
+  toJobData,
+  type Progress,
+} from './stored-job.js';
 
 export const DEFERRED_QUEUE = Symbol.for('nestjs-retryable.deferred-queue');
 
@@ -74,7 +82,13 @@ export class DeferredQueue {
         `${method.site.nameIn(instance && ownerOf(instance))} was called on an object that is not one of the app's providers, so no worker could run it. Inject the class, and call the method on that instance.`,
       );
     }
-    return enqueue(this.producer, name, args);
+    const data = toJobData(name, args);
+    const store = (): Promise<void> => {
+      const { context, transaction } = this.configured!.settings;
+      const whole = saveContext(data, name, this.app.runtime, context);
+      return enqueue(this.producer, name, whole, currentTransaction(transaction));
+    };
+    return this.configured ? store() : this.producer.whenConfigured().then(store);
   }
 
   /** Throws if a method could not be run by a worker. For when all providers have been made. */
@@ -108,12 +122,13 @@ export class DeferredQueue {
   }
 
   private handlerOf(job: Job): Handler | undefined {
-    const known = hasKnownFormat(job);
+    const { context } = this.configured!.settings;
     const handler = this.handlers!.named(job.name);
-    if (known && handler) return handler;
-    const why = known
-      ? `no @Deferred method here is named ${JSON.stringify(job.name)}`
-      : `its format is not version ${FORMAT_VERSION}`;
+    let why = `no @Deferred method here is named ${JSON.stringify(job.name)}`;
+    if (!hasKnownFormat(job)) why = `its format is not version ${FORMAT_VERSIONS.join(' or ')}`;
+    else if (hasContext(job) && !context)
+      why = 'it has a context, and DeferredRetryModule here has none to restore it';
+    else if (handler) return { ...handler, context };
     this.log.report(`Job ${job.id} is left for another worker: ${why}.`, undefined, why);
     return undefined;
   }

@@ -1,10 +1,11 @@
 import type { RedisOptions } from 'bullmq';
-import { readOptions, type Readers } from '../settings/read-options.js';
+import { readOptions, readRecord, type Readers } from '../settings/read-options.js';
 import {
   type Duration,
   type Numeric,
   readBoolean,
   readDuration,
+  readFunction,
   readName,
   type Switch,
   wholeNumberReader,
@@ -42,6 +43,18 @@ export interface DeferredRetryModuleOptions {
   shutdownTimeout?: Duration;
   /** How often an idle worker looks for jobs that it was not told of. Default `'5s'`. */
   pollInterval?: Duration;
+  /** Gives the running transaction's handle, if there is one, which then stores the jobs. Default: none. */
+  transaction?: () => unknown;
+  /** Carries a tenant or a trace from each call into its job. Default: none. */
+  context?: JobContext;
+}
+
+// oxlint-disable-next-line typescript/no-explicit-any -- only the app knows what it saves
+export interface JobContext<Data = any> {
+  /** Runs in the call. It gives plain data, or undefined if there is none. */
+  save(): Data | undefined;
+  /** Runs in the worker, for each attempt of a job that has data, and must return what `run` does. */
+  restore(data: Data, run: () => Promise<void>): unknown;
 }
 
 export interface QueueSettings {
@@ -53,6 +66,8 @@ export interface QueueSettings {
   lease: number;
   shutdownTimeout: number;
   pollInterval: number;
+  transaction?: () => unknown;
+  context?: JobContext;
 }
 
 const HIDDEN = '(not shown)';
@@ -76,12 +91,22 @@ export function readQueueSettings(options: unknown): QueueSettings {
     lease: timerReader(1000),
     shutdownTimeout: timerReader(0),
     pollInterval: timerReader(10),
+    transaction: readFunction,
+    context: readContext,
   };
   const given = readOptions(withoutStrayValues(options, readers), setting, readers);
   if (!given.redis === !given.postgres) {
     throw new RetryConfigError(
       `${setting.owner}: set exactly one of redis and postgres, to a URL or the driver's options.`,
     );
+  }
+  if (given.transaction && given.redis) {
+    setting
+      .child('transaction')
+      .reject(
+        given.transaction,
+        'Only a queue on PostgreSQL can join one. Set postgres in place of redis, or remove transaction.',
+      );
   }
   const schema = given.postgres?.schema;
   if (schema !== undefined && !/^[a-z_]\w{0,62}$/i.test(schema)) {
@@ -92,6 +117,12 @@ export function readQueueSettings(options: unknown): QueueSettings {
   const queue = given.queue ?? readQueueName(undefined, setting.child('queue'));
   return { ...DEFAULTS, ...given, queue };
 }
+
+const readContext: Reader<JobContext> = (value, setting) => {
+  for (const key of ['save', 'restore'])
+    readFunction(readRecord(value, setting)[key], setting.child(key));
+  return value as JobContext;
+};
 
 /** A URL under a wrong name is refused, and its password must not be shown. */
 function withoutStrayValues(options: unknown, known: object): unknown {

@@ -1,20 +1,34 @@
 import { runDetached } from '../context/detached.js';
 import { jobIdFor } from '../context/keys/derived-keys.js';
 import { storage } from '../context/scope.js';
+import { sentAs } from '../context/writes/joined-writes.js';
 import { admitWrite } from '../context/writes/late-writes.js';
+import type { WatchedWrite } from '../context/writes/watched-write.js';
+import { RetryConfigError } from '../settings/setting.js';
+import type { JoinedTransaction } from '../transaction/joined-transaction.js';
+import type { NewJob } from './backends/backend.js';
 import type { DeferredQueueError } from './deferred-queue.error.js';
 import type { Producer } from './producer.js';
-import { toJobData } from './stored-job.js';
+import type { JobData } from './stored-job.js';
 
 /** Stores a call, as a write that no enclosing attempt may repeat. */
-export function enqueue(producer: Producer, name: string, args: unknown[]): Promise<void> {
-  const data = toJobData(name, args);
+export function enqueue(
+  producer: Producer,
+  name: string,
+  data: JobData,
+  transaction: JoinedTransaction | undefined,
+): Promise<void> {
   const scope = storage.getStore();
-  const write = admitWrite(scope, 'job', name);
-  if ('reason' in write) throw write.reason;
-  const options = { jobId: jobIdFor(scope, name, data.args), removeOnComplete: true };
+  const begin = (): [WatchedWrite, NewJob] => {
+    const write = admitWrite(scope, 'job', name);
+    if ('reason' in write) throw write.reason;
+    const jobId = jobIdFor(scope, name, data.args + (data.context ?? ''));
+    return [write, [name, data, { jobId, removeOnComplete: true }]];
+  };
+  if (transaction) return transaction.hold(() => addIn(transaction, producer, ...begin()));
+  const [write, job] = begin();
   // Detached, or the instruments would count the queue's own commands as further writes.
-  return runDetached(() => producer.send((queue) => queue.add(name, data, options))).then(
+  return runDetached(() => producer.send((queue) => queue.add(...job))).then(
     () => write.done(),
     (error: DeferredQueueError) => {
       if (error.mayHaveLanded) write.failed(error);
@@ -22,4 +36,26 @@ export function enqueue(producer: Producer, name: string, args: unknown[]): Prom
       throw error;
     },
   );
+}
+
+async function addIn(
+  transaction: JoinedTransaction,
+  producer: Producer,
+  write: WatchedWrite,
+  job: NewJob,
+): Promise<void> {
+  let sent: string | undefined;
+  try {
+    const [query, values] = await runDetached(() => producer.queryFor(job));
+    await transaction.run(producer.database, query, values, (sql) =>
+      sentAs.set((sent = sql), write),
+    );
+    write.done();
+  } catch (error) {
+    if (sent === undefined || error instanceof RetryConfigError) write.hadNoEffect(error);
+    else write.failed(error);
+    throw error;
+  } finally {
+    if (sent !== undefined) sentAs.delete(sent);
+  }
 }

@@ -1,8 +1,13 @@
 import type { Queue, QueueOptions } from 'bullmq';
+import { runDetached } from '../context/detached.js';
+import { RetryConfigError } from '../settings/setting.js';
 import { NoAnswerError, SendQueue } from '../time/send-queue.js';
+import { Database } from '../transaction/joined-transaction.js';
+import type { Query } from '../transaction/sql.js';
 import {
   CONFIRM_WITHIN_MS,
   type Backend,
+  type NewJob,
   type ProducerLink,
   type ReportFault,
 } from './backends/backend.js';
@@ -28,6 +33,12 @@ export class Producer {
   private readonly pending = new Set<Promise<unknown>>();
   private closed = false;
 
+  readonly database = new Database(() =>
+    runDetached(() => this.send(() => this.opened!.link.identify!())).catch(({ cause }: Error) => {
+      throw new DeferredQueueError(false, cause as Error);
+    }),
+  );
+
   get queue(): Queue {
     return (this.opened ?? this.open()).queue;
   }
@@ -35,6 +46,24 @@ export class Producer {
   sendTo(destination: Destination): void {
     this.destination = destination;
     this.onConfigured();
+  }
+
+  /** For a user's transaction. */
+  queryFor(job: NewJob): Promise<[Query, unknown[]]> {
+    const { name, backend } = this.destination!;
+    if (backend.queryFor) return backend.queryFor(name, job);
+    throw new RetryConfigError(
+      `${job[0]} was called in a joined transaction, but its queue is on Redis. Give DeferredRetryModule postgres in place of redis, or make the call after the commit.`,
+    );
+  }
+
+  /** For a call that is made during boot. */
+  whenConfigured(): Promise<void> {
+    return this.sendQueue
+      .send(() => this.configured)
+      .catch((cause: Error) => {
+        throw new DeferredQueueError(false, cause);
+      });
   }
 
   // No `await`: on Node 20, each promise of a process with async context is dear.

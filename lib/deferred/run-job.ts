@@ -2,11 +2,13 @@ import type { Job } from 'bullmq';
 import { errorsWithin } from '../classify/causes.js';
 import { storage } from '../context/scope.js';
 import { hasWritten } from '../context/writes/write-log.js';
-import { Call, type Method } from '../engine/call.js';
+import { Call, type Method, type Scheduler } from '../engine/call.js';
 import type { Plan } from '../engine/plan.js';
 import { run } from '../engine/retry.js';
 import { CallCancelledError } from '../errors/errors.js';
 import { followPromise } from '../returns/promise.js';
+import type { JobContext } from './deferred-retry.options.js';
+import { contextRestorer } from './job-context.js';
 import { argumentsOf, currentProgress, toStoredError, type Progress } from './stored-job.js';
 
 /** What a job's name stands for in this app. */
@@ -15,6 +17,7 @@ export interface Handler {
   readonly plan: Plan;
   readonly instance: object;
   readonly method: Method;
+  readonly context?: JobContext;
 }
 
 /** A job that this worker has taken, until it has lost the lease or a shutdown has run out of time. */
@@ -43,8 +46,11 @@ export async function runJob(active: ActiveJob): Promise<Move> {
     since,
     error: toStoredError(error),
   });
+  let restore: Scheduler['restore'];
   try {
     call.args = argumentsOf(job);
+    restore = contextRestorer(job, plan.runtime, handler.context);
+    call.method = restore(method);
   } catch (damage) {
     return { to: 'deadLetters', progress: { ...progressAfter(damage), reason: 'unreadable' } };
   }
@@ -59,6 +65,7 @@ export async function runJob(active: ActiveJob): Promise<Move> {
     throw error;
   };
   call.scheduler = {
+    restore,
     wait: (waitMs) => requeue(waitMs, call.failure!.value),
     beforeStop(why, { value }) {
       const interrupted = why === 'cancelled' || isOwedToShutdown(plan, value);

@@ -7,13 +7,17 @@ import { summarize, type ErrorSummary } from '../classify/summary.js';
 import type { DeadLetterReason } from '../metrics/events.js';
 import { deserialize, serialize } from '../serialization/serialization.js';
 
-export const FORMAT_VERSION = 1;
+/** Version 2 has `context`. A job with none is still version 1, which older workers run too. */
+export const FORMAT_VERSIONS: readonly unknown[] = [1, 2];
 
 const LONGEST_TEXT = 4000;
 
 export interface JobData {
   v: number;
   args: string;
+  context?: string;
+  /** The span of the call that stored it. */
+  trace?: string;
 }
 
 export interface StoredError extends ErrorSummary {
@@ -33,11 +37,25 @@ export interface Progress {
 }
 
 export function toJobData(name: string, args: unknown[]): JobData {
-  return { v: FORMAT_VERSION, args: serialize(args, `${name}: arguments`) };
+  return { v: 1, args: serialize(args, `${name}: arguments`) };
+}
+
+export function withContext(data: JobData, name: string, context: unknown): JobData {
+  if (context === undefined) return data;
+  return { ...data, v: 2, context: serialize(context, `${name}: context.save()`) };
+}
+
+export function hasContext(job: Job): boolean {
+  return field(job.data, 'v') === 2;
+}
+
+/** Throws if it is damaged. */
+export function contextOf(job: Job<JobData>): unknown {
+  return deserialize(job.data.context!);
 }
 
 export function hasKnownFormat(job: Job): boolean {
-  return field(job.data, 'v') === FORMAT_VERSION;
+  return FORMAT_VERSIONS.includes(field(job.data, 'v'));
 }
 
 /** Throws if they are damaged. */

@@ -27,6 +27,8 @@ export type Follow = (
 /** Keeps a call outside this process while it waits. Either method may throw, to leave the loop. */
 export interface Scheduler {
   wait(waitMs: number): never;
+  /** Has the method, or the fallback, run with what the call was stored with. */
+  restore(method: Method): Method;
   /** Gives the reason for which the call really stops. */
   beforeStop(reason: StopReason, failure: Failure): StopReason;
 }

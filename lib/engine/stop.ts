@@ -33,7 +33,12 @@ async function runFallback(call: Call, failure: Failure, reason: StopReason): Pr
   const attempt = (call.activity = new Attempt(call, Math.max(1, call.attempts), reason));
   // Before it runs, since the fallback may need the connection.
   if (!holdsResponse(failure.value)) call.left?.releaseResponses();
-  const outcome = await runAttempt(call, attempt, keepFailure, method);
+  const outcome = await runAttempt(
+    call,
+    attempt,
+    keepFailure,
+    call.scheduler?.restore(method) ?? method,
+  );
   if (!(outcome instanceof Failure)) return outcome;
   attempt.passUp();
   return fail(call, failure, reason, outcome.value);

@@ -52,6 +52,8 @@ export class IdempotencyExplorer implements OnModuleInit {
           );
         }
         names.set(name, first);
+        // Now, as the store may share a pool whose every connection will be in a waiting transaction.
+        if (method.options.transactional) this.keeper.prepareToJoin(method).catch(() => {});
       }
     }
     const { httpAdapter } = this.adapterHost;

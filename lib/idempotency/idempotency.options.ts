@@ -1,7 +1,8 @@
 import type { AsyncOptions } from '../nest/async-options.js';
 import { readOptions, type Readers } from '../settings/read-options.js';
-import { readDuration, type Duration } from '../settings/readers.js';
+import { readDuration, readFunction, type Duration } from '../settings/readers.js';
 import { Setting, type Reader } from '../settings/setting.js';
+import type { TransactionSource } from '../transaction/join.js';
 import type { IdempotencyStore } from './stores/idempotency-store.js';
 
 /** Names a caller or a piece of work. A number is the same as its digits. */
@@ -25,6 +26,8 @@ export interface IdempotencyModuleOptions {
   storeTimeout?: Duration;
   /** How long closing waits for running methods. Milliseconds or a string. Default: `'20s'`. */
   shutdownTimeout?: Duration;
+  /** Gives the running transaction's handle, if there is one, to `transactional` methods. Default: none. */
+  transaction?: () => unknown;
 }
 
 export interface IdempotencyOptionsFactory {
@@ -43,6 +46,7 @@ export interface IdempotencySettings {
   lease: number;
   storeTimeout: number;
   shutdownTimeout: number;
+  transaction?: TransactionSource;
 }
 
 const DAY_MS = 86_400_000;
@@ -88,11 +92,20 @@ const readers: Readers<IdempotencySettings> = {
   lease: durationReader(1000),
   storeTimeout: durationReader(50),
   shutdownTimeout: durationReader(0),
+  transaction: readFunction,
 };
 
 export function readModuleOptions(options: unknown): IdempotencySettings {
   const setting = new Setting('IdempotencyModule.forRoot');
   const given = readOptions(options, setting, readers);
+  if (given.transaction && given.store && !('joinable' in given.store)) {
+    setting
+      .child('transaction')
+      .reject(
+        given.transaction,
+        'Only a PostgresIdempotencyStore can join one. Use that, or remove transaction.',
+      );
+  }
   return {
     ...DEFAULTS,
     ...given,

@@ -13,6 +13,7 @@ type OfArguments = (this: unknown, ...args: unknown[]) => unknown;
 interface MethodSettings {
   required: boolean;
   safeToRepeat: boolean;
+  transactional: boolean;
   key: OfArguments;
   fingerprint: OfArguments;
   ttl: number;
@@ -23,6 +24,7 @@ interface MethodSettings {
 const readers: Readers<MethodSettings> = {
   required: readBoolean,
   safeToRepeat: readBoolean,
+  transactional: readBoolean,
   key: readFunction,
   fingerprint: readFunction,
   ttl: readTtl,

@@ -28,6 +28,11 @@ interface RecordOptions {
    * key whatever was written. Default: `false`.
    */
   safeToRepeat?: Switch;
+  /**
+   * One commit is the method's last effect, and the record is a part of it, so that no crash can commit
+   * it twice. Needs `PostgresIdempotencyStore`, and a joined transaction. Default: `false`.
+   */
+  transactional?: Switch;
 }
 
 export interface IdempotentRouteOptions extends RecordOptions {

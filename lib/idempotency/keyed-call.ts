@@ -1,7 +1,7 @@
 import { isObservable } from 'rxjs';
 import { bindingOf } from '../nest/binding.js';
 import { Setting } from '../settings/setting.js';
-import { Claim } from './claim.js';
+import { Claim } from './claims/claim.js';
 import { RecordScope } from './record-scope.js';
 import { inputOfCall } from '../serialization/fingerprint.js';
 import { PlatformResponse } from '../instrument/http-server/platform-response.js';
@@ -44,7 +44,7 @@ export async function callWithKey(
   const claim = await keeper.open(use, input);
   if (!(claim instanceof Claim)) return keeper.repeat(use, claim);
 
-  const scope = new RecordScope(bindingOf(self).runtime, claim.id, method);
+  const scope = new RecordScope(bindingOf(self).runtime, claim, method);
   const response = PlatformResponse.among(args);
   const ownStatus = response && watchOwnStatus(response, scope);
   const run = (): unknown => method.site.method.apply(self, args);

@@ -1,4 +1,5 @@
 import { Logger } from '@nestjs/common';
+import { runDetached } from '../context/detached.js';
 import { storage } from '../context/scope.js';
 import { beginWrite } from '../context/writes/write.js';
 import { FaultLog } from '../nest/log/fault-log.js';
@@ -6,7 +7,11 @@ import { RetryConfigError } from '../settings/setting.js';
 import { now } from '../time/clock.js';
 import { SendQueue } from '../time/send-queue.js';
 import { within } from '../time/within.js';
-import { Claim, latestAnswerMs, type ClaimHost } from './claim.js';
+import { currentTransaction } from '../transaction/join.js';
+import { unavailable, type Claim, type Subject } from './claims/claim.js';
+import { CommittingClaim } from './claims/committing-claim.js';
+import { JoinedClaim } from './claims/joined-claim.js';
+import { latestAnswerMs, LeasedClaim, type ClaimHost } from './claims/leased-claim.js';
 import { fingerprintOf, isSameInput, TooDeepError } from '../serialization/fingerprint.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotencySettings } from './idempotency.options.js';
@@ -14,6 +19,7 @@ import type { IdempotentMethod } from './idempotent-method.js';
 import { decodeRecord, NOT_STORED, recordId, type StoredResult } from './record.js';
 import type { Ending } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
+import type { JoinableRecords } from './stores/joinable-records.js';
 import { decodeValue, encodeValue } from './stored-value.js';
 
 /** The app's `RecordKeeper`. Also the property under which an instance keeps it. */
@@ -33,8 +39,8 @@ export interface Use {
 export class RecordKeeper implements ClaimHost {
   readonly commands: SendQueue;
   readonly log = new FaultLog((line) => new Logger('Idempotency').error(line));
-  readonly active = new Set<Claim>();
-  readonly unsaved = new Map<string, Claim>();
+  readonly active = new Set<LeasedClaim>();
+  readonly unsaved = new Map<string, LeasedClaim>();
   closed = false;
   private drainedForMs = 0;
   private clearing: NodeJS.Timeout | undefined;
@@ -48,18 +54,15 @@ export class RecordKeeper implements ClaimHost {
   async open(use: Use, input: unknown): Promise<Claim | StoredResult> {
     const { method, name, scope, key } = use;
     const { unreadable, ...fingerprint } = fingerprintOrRefuse(input);
-    const ttl = method.options.ttl ?? this.settings.ttl;
+    const ttlMs = method.options.ttl ?? this.settings.ttl;
     const id = recordId(name, scope, key);
     // After an outage the store may have let the lease run out, and would grant a second run.
     if (this.unsaved.has(id)) throw inProgress();
-    const claim = new Claim(this, name, id, fingerprint, ttl);
-    let text: string | undefined;
-    try {
-      text = await claim.take();
-    } catch (error) {
-      this.log.report('The store failed, so calls are refused', error);
-      throw new IdempotencyError('storeUnavailable', 'The idempotency store is unavailable');
-    }
+    const subject = { name, id, fingerprint, ttlMs };
+    const claim = method.options.transactional
+      ? await this.joiningClaim(method, subject)
+      : new LeasedClaim(this, subject);
+    const text = await claim.take();
     const record = text === undefined ? undefined : this.read(use, () => decodeRecord(text));
     // Not before the store is asked: release 0.1 ran such calls, and their duplicates need its answer.
     if (unreadable !== undefined && (!record || record.hidden !== undefined)) {
@@ -123,6 +126,32 @@ export class RecordKeeper implements ClaimHost {
     for (const { name } of this.active) {
       this.log.report(`${name} had no stored result within shutdownTimeout, so it may run again`);
     }
+  }
+
+  /** Throws unless the store can join a transaction. Resolves once it is ready to. */
+  prepareToJoin(method: IdempotentMethod): Promise<JoinableRecords> {
+    const { joinable } = this.settings.store as { joinable?: JoinableRecords };
+    if (!joinable) {
+      method.refuse(
+        'transactional needs its record in the same database. Use a PostgresIdempotencyStore, or remove transactional.',
+      );
+    }
+    return this.commands
+      .send(() => runDetached(() => joinable.database.identify()))
+      .then(
+        () => joinable,
+        (error: unknown) => {
+          throw unavailable(this.log, error);
+        },
+      );
+  }
+
+  private async joiningClaim(method: IdempotentMethod, subject: Subject): Promise<Claim> {
+    const transaction = currentTransaction(this.settings.transaction);
+    const records = await this.prepareToJoin(method);
+    return transaction
+      ? new JoinedClaim(this, subject, records, transaction)
+      : new CommittingClaim(this, subject, records);
   }
 
   private read<T>({ name, scope, key }: Use, decode: () => T): T {

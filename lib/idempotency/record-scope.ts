@@ -5,6 +5,7 @@ import { storage } from '../context/scope.js';
 import { WorkScope } from '../context/work-scope.js';
 import type { Method } from '../engine/call.js';
 import { now } from '../time/clock.js';
+import type { Claim } from './claims/claim.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 
 /**
@@ -15,6 +16,7 @@ export class RecordScope extends WorkScope {
   readonly keyKeptBy = 'all';
   /** Any later request can run it again, whatever flag the first one was given. */
   readonly ignoresFlags = true;
+  readonly lastCommit: Claim['lastCommit'];
   readonly keyless: boolean;
   readonly startedAt = now();
   handlerBegan = false;
@@ -25,11 +27,12 @@ export class RecordScope extends WorkScope {
 
   constructor(
     runtime: Runtime,
-    idempotencyKey: string,
+    { id, lastCommit }: Claim,
     readonly claimedFor: IdempotentMethod,
   ) {
     super(runtime, storage.getStore(), true);
-    this.idempotencyKey = idempotencyKey;
+    this.idempotencyKey = id;
+    this.lastCommit = lastCommit;
     this.keyless = this.idempotent = claimedFor.options.safeToRepeat === true;
   }
 

@@ -48,6 +48,11 @@ export function encodeClaim(input: Fingerprint): string {
   return JSON.stringify({ v: FORMAT_VERSION, ...input, state: 'running', holder: randomUUID() });
 }
 
+/** What a commit leaves, until the result takes its place. Only its holder has this very text. */
+export function encodeDone(input: Fingerprint): string {
+  return JSON.stringify({ v: FORMAT_VERSION, ...input, ...NOT_STORED, holder: randomUUID() });
+}
+
 export function encodeResult(input: Fingerprint, outcome: StoredResult): string {
   return JSON.stringify({ v: FORMAT_VERSION, ...input, ...outcome });
 }

@@ -8,9 +8,8 @@ import { traceFailure } from '../context/writes/borrowed.js';
 import { enterWriteShownBy } from '../context/writes/shown-write.js';
 import { hasWritten } from '../context/writes/write-log.js';
 import type { ResponseHead } from '../instrument/http-server/platform-response.js';
-import type { Claim } from './claim.js';
+import { leaseLost, type Claim } from './claims/claim.js';
 import type { RecordScope } from './record-scope.js';
-import { IdempotencyError } from './idempotency.error.js';
 import { NOT_STORED, type StoredResult } from './record.js';
 
 export interface Ending {
@@ -38,13 +37,15 @@ export async function runClaimed(
   work: () => unknown,
   failedResponse?: () => ResponseHead | undefined,
 ): Promise<Result> {
-  claim.onLost = () => {
-    const reason = new IdempotencyError('leaseLost', 'The lease on the idempotency key was lost');
-    scope.abort({ cause: 'cancelled', reason });
-  };
+  claim.onLost = () => scope.abort({ cause: 'cancelled', reason: leaseLost() });
   try {
     // Async, since a query builder starts its work only at `then`, and must do so inside the scope.
     const value = await storage.run(scope, async () => work());
+    if (scope.lastCommit?.joined === false && hasWritten(scope)) {
+      scope.claimedFor.refuse(
+        'it is transactional, and wrote without joining a transaction. Do its writes in joinTransaction(), or remove transactional.',
+      );
+    }
     return assessValue(value, failedResponse?.(), scope);
   } catch (error) {
     return assessError(error, scope);

@@ -6,6 +6,8 @@ import { loadPeer, peerTooOld } from '../settings/load-peer.js';
 import { readOptions } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import { exporterModule } from '../telemetry/exporter-module.js';
+import { jobTracers } from '../telemetry/job-tracer.js';
+import { jobSpans } from './job-spans.js';
 import { Meters } from './meters.js';
 import { attributesOf, SPAN_EVENT } from './span-events.js';
 
@@ -27,7 +29,10 @@ export interface RetryOtelOptionsFactory {
 
 export type RetryOtelAsyncOptions = AsyncOptions<RetryOtelOptions, RetryOtelOptionsFactory>;
 
-/** Reports the app's metrics to OpenTelemetry, and adds an event to the active span for each retry. */
+/**
+ * Reports the app's metrics to OpenTelemetry, adds an event to the active span for each retry, and
+ * gives each attempt of a deferred job a span.
+ */
 @Module({})
 export class RetryOtelModule {
   static forRoot(options: RetryOtelOptions = {}): DynamicModule {
@@ -51,11 +56,13 @@ async function start(app: Binding, options: unknown): Promise<() => void> {
           : setting.reject(value, 'Use a MeterProvider.'),
     },
   );
-  const { metrics, trace } = await loadPeer(owner, API, () => import('@opentelemetry/api'));
+  const api = await loadPeer(owner, API, () => import('@opentelemetry/api'));
+  const { metrics, trace } = api;
   // The API exports neither its version nor its package.json. Metrics came with 1.3.0.
   if (!metrics) throw peerTooOld(owner, API, '1.3.0', 'an older one, without metrics');
   const meters = Meters.of(meterProvider ?? metrics.getMeterProvider());
   meters.add(app);
+  jobTracers.set(app.runtime, jobSpans(api));
 
   const stopListening = app.runtime.events.listen((event) => {
     if (event.type !== 'retry' && event.type !== 'hedge') return;

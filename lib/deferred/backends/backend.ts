@@ -1,7 +1,16 @@
 // What differs between BullMQ on Redis and on PostgreSQL: how to connect, how to stay usable through
 // an outage, and which failures prove that nothing was written. The public types lead here, so this
 // file names no type that BullMQ 5 lacks.
+import type { Query } from '../../transaction/sql.js';
+
 export type Bullmq = typeof import('bullmq');
+
+/** The arguments of `Queue.add`. */
+export type NewJob = [
+  name: string,
+  data: object,
+  options: { jobId: string; removeOnComplete: true },
+];
 
 /** Connections for one BullMQ Queue or Worker. */
 export interface Link {
@@ -19,6 +28,8 @@ export interface ProducerLink extends Link {
   provesNothingWritten(error: unknown): boolean;
   /** A command went unanswered. For a link whose every command would take that same connection. */
   reconnect?(): void;
+  /** On PostgreSQL: which database the queue is in. */
+  identify?(): Promise<string>;
 }
 
 export interface Backend {
@@ -27,6 +38,8 @@ export interface Backend {
   forProducer(): ProducerLink;
   /** Keeps trying, so that the outcome of an attempt is recorded after an outage. */
   forWorker(): Link;
+  /** On PostgreSQL: the query that adds a job on any connection, and its values. */
+  queryFor?(queue: string, job: NewJob): Promise<[Query, unknown[]]>;
 }
 
 export type ReportFault = (error: Error) => void;

@@ -3,6 +3,8 @@ import type { BackendFactory, IQueueBackend, PostgresConnection } from 'bullmq';
 import type { Backend, Bullmq, ProducerLink, ReportFault } from './backend.js';
 import { loadPeer } from '../../settings/load-peer.js';
 import type { PostgresOptions } from '../deferred-retry.options.js';
+import { DATABASE_ID } from '../../transaction/sql.js';
+import { jobQueries } from './job-query.js';
 import { QueuePool } from './queue-pool.js';
 
 /** Behind a pooler no job is announced, so an idle worker looks at least this often. */
@@ -40,25 +42,28 @@ export async function loadPostgresBackend(
     }
   }
 
+  const factory: BackendFactory<IQueueBackend, never> = (queue, options, role) =>
+    new QueueBackend(
+      new Connection(options.connection as never),
+      queue,
+      options,
+      true,
+      role?.withBlockingConnection ? queue : undefined,
+    );
+
   // A pool each, so that a burst of calls cannot keep the worker from renewing its leases.
   function link(): ProducerLink {
     const pool = new QueuePool(bullmq, pg, config, report);
-    const factory: BackendFactory<IQueueBackend, never> = (queue, options, role) =>
-      new QueueBackend(
-        new Connection(pool),
-        queue,
-        options,
-        true,
-        role?.withBlockingConnection ? queue : undefined,
-      );
     return {
       options: { connection: pool },
       factory,
+      identify: async () => (await pool.query(`SELECT ${DATABASE_ID} AS id`)).rows[0].id as string,
       whenConnected: (send) => pool.whenConnected(send),
       provesNothingWritten: (error) => pool.provesNothingWritten(error),
       destroy: () => pool.destroy(),
     };
   }
 
-  return { bullmq, forProducer: link, forWorker: link };
+  const queryFor = jobQueries(bullmq, factory, config.schema ?? bullmq.DEFAULT_SCHEMA);
+  return { bullmq, forProducer: link, forWorker: link, queryFor };
 }

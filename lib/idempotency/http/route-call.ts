@@ -2,7 +2,7 @@ import { HttpException, StreamableFile, type CallHandler } from '@nestjs/common'
 import type { OutgoingHttpHeaders } from 'node:http';
 import { lastValueFrom } from 'rxjs';
 import type { Runtime } from '../../context/runtime.js';
-import { Claim } from '../claim.js';
+import { Claim } from '../claims/claim.js';
 import { RecordScope } from '../record-scope.js';
 import type { RecordKeeper, Use } from '../record-keeper.js';
 import { NOT_STORED, type StoredResult } from '../record.js';
@@ -51,7 +51,7 @@ export class RouteCall {
     listener: { closed: boolean },
   ): Promise<Result> {
     const before = this.response.head.headers;
-    const scope = new RecordScope(this.runtime, claim.id, this.use.method);
+    const scope = new RecordScope(this.runtime, claim, this.use.method);
     const ownStatus = watchOwnStatus(this.response, scope);
     const result = await runClaimed(
       claim,

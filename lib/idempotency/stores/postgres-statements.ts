@@ -1,4 +1,5 @@
 import type { Reader } from '../../settings/setting.js';
+import { DATABASE_ID, type Query } from '../../transaction/sql.js';
 
 export const CLEARING_BATCH = 1000;
 
@@ -13,7 +14,17 @@ export const readTableName: Reader<string> = (value, setting) => {
     : setting.reject(value, "Use 'table' or 'schema.table': up to 56 of a-z, 0-9 and _.");
 };
 
-export type Statements = Record<'create' | 'put' | 'remove' | 'clearExpired', string>;
+/** Not `now()`, which stands still in a user's transaction. */
+const NOW = 'statement_timestamp()';
+const EXPIRY = `${NOW} + $4 * interval '1 millisecond'`;
+
+export interface Statements extends Record<
+  'create' | 'identify' | 'remove' | 'clearExpired',
+  string
+> {
+  put: Query;
+  replace(how: { when?: string; lock?: string }): Query;
+}
 
 export function statementsFor(tableName: string): Statements {
   const parts = tableName.split('.');
@@ -29,19 +40,36 @@ export function statementsFor(tableName: string): Statements {
       );
       CREATE INDEX IF NOT EXISTS "${parts.at(-1)}_expiry" ON ${table} (expires_at)`,
 
+    // Fails while the table is missing, and so has it made.
+    identify: `SELECT ${DATABASE_ID} AS record, (SELECT 1 FROM ${table} LIMIT 0)`,
+
     // Gives the other record, or NULL once written, or no row if another session wrote meanwhile.
     // Looking first keeps a duplicate from locking the row, which would cost a write to disk.
-    put: `
-      WITH other AS (
-        SELECT record FROM ${table} WHERE id = $1 AND record <> $2 AND expires_at > now()
-      ), written AS (
-        INSERT INTO ${table} AS old (id, record, expires_at)
-        SELECT $1, $3, now() + $4 * interval '1 millisecond' WHERE NOT EXISTS (SELECT FROM other)
-        ON CONFLICT (id) DO UPDATE SET record = excluded.record, expires_at = excluded.expires_at
-        WHERE old.record = $2 OR old.expires_at <= now()
-        RETURNING NULL::text
-      )
-      SELECT * FROM other UNION ALL SELECT * FROM written`,
+    put: {
+      with: (allowed) => `
+        other AS (
+          SELECT record FROM ${table} WHERE id = $1 AND record <> $2 AND expires_at > ${NOW}
+        ), written AS (
+          INSERT INTO ${table} AS old (id, record, expires_at)
+          SELECT $1, $3, ${EXPIRY} WHERE ${allowed} AND NOT EXISTS (SELECT FROM other)
+          ON CONFLICT (id) DO UPDATE SET record = excluded.record, expires_at = excluded.expires_at
+          WHERE old.record = $2 OR old.expires_at <= ${NOW}
+          RETURNING NULL::text
+        )`,
+      select: 'SELECT * FROM other UNION ALL SELECT * FROM written',
+    },
+
+    // As `put`, but only in place of the record $2 or $5. Gives no row if there is neither.
+    replace: ({ when = 'true', lock = '' }) => ({
+      with: (allowed) => `
+        written AS (
+          UPDATE ${table} SET record = $3, expires_at = ${EXPIRY} WHERE id = (
+            SELECT id FROM ${table} WHERE id = $1 AND record IN ($2, $5) AND ${allowed} AND ${when}
+            FOR UPDATE ${lock}
+          ) RETURNING NULL::text
+        )`,
+      select: 'SELECT * FROM written',
+    }),
 
     remove: `DELETE FROM ${table} WHERE id = $1 AND record = $2`,
 

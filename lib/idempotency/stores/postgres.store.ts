@@ -1,7 +1,9 @@
 import { readOptions } from '../../settings/read-options.js';
 import { Setting } from '../../settings/setting.js';
 import { digest } from '../../serialization/digest.js';
+import { plain } from '../../transaction/sql.js';
 import type { IdempotencyStore } from './idempotency-store.js';
+import { JoinableRecords, untilSettled } from './joinable-records.js';
 import {
   CLEARING_BATCH,
   readTableName,
@@ -32,11 +34,13 @@ const UNDEFINED_TABLE = '42P01';
 const SERIALIZATION_FAILURE = '40001';
 /** A prepared statement is missing, or is there already: a pooler is swapping sessions. */
 const SESSION_SWAPPED = ['26000', '42P05'];
-const MOST_LOST_RACES = 10;
 
 /** One row for each record, in a table made on first use. The pool stays its owner's to close. */
 export class PostgresIdempotencyStore implements IdempotencyStore {
+  /** @internal */
+  readonly joinable: JoinableRecords;
   private readonly statements: Statements;
+  private readonly putText: string;
   /** Planning `put` costs more than running it, so it is prepared wherever that works. */
   private preparedName: string | undefined;
   private creation: Promise<unknown> | undefined;
@@ -51,24 +55,29 @@ export class PostgresIdempotencyStore implements IdempotencyStore {
     }
     const { table } = readOptions(options, setting, { table: readTableName });
     this.statements = statementsFor(table ?? 'idempotency_records');
-    this.preparedName = `idempotency_${digest(this.statements.put)}`;
+    this.putText = plain(this.statements.put);
+    this.preparedName = `idempotency_${digest(this.putText)}`;
+    this.joinable = new JoinableRecords(
+      this.statements,
+      async (text, values) => (await this.query(text, values)).rows,
+    );
   }
 
-  async put(id: string, claim: string, record: string, ttlMs: number): Promise<string | undefined> {
-    for (let race = 0; race < MOST_LOST_RACES; race++) {
+  put(id: string, claim: string, record: string, ttlMs: number): Promise<string | undefined> {
+    return untilSettled(async () => {
       try {
         const { rows } = await this.query(
-          this.statements.put,
+          this.putText,
           [id, claim, record, ttlMs],
           this.preparedName,
         );
-        if (rows.length > 0) return rows[0].record ?? undefined;
+        return rows.length > 0 ? (rows[0].record ?? '') : undefined;
       } catch (error) {
         if (SESSION_SWAPPED.some((code) => hasCode(error, code))) this.preparedName = undefined;
         else if (!hasCode(error, SERIALIZATION_FAILURE)) throw error;
+        return undefined;
       }
-    }
-    throw new Error(`Other sessions changed the record ${MOST_LOST_RACES} times in a row`);
+    });
   }
 
   async remove(id: string, claim: string): Promise<void> {

@@ -1,10 +1,10 @@
-import { runDetached } from '../context/detached.js';
-import type { FaultLog } from '../nest/log/fault-log.js';
-import { now } from '../time/clock.js';
-import type { SendQueue } from '../time/send-queue.js';
-import type { Fingerprint } from '../serialization/fingerprint.js';
-import type { IdempotencySettings } from './idempotency.options.js';
-import { encodeClaim, encodeResult, type StoredResult } from './record.js';
+import { runDetached } from '../../context/detached.js';
+import type { FaultLog } from '../../nest/log/fault-log.js';
+import { now } from '../../time/clock.js';
+import type { SendQueue } from '../../time/send-queue.js';
+import type { IdempotencySettings } from '../idempotency.options.js';
+import { encodeClaim, encodeResult, type StoredResult } from '../record.js';
+import { Claim, unavailable, type Subject } from './claim.js';
 
 const RENEWALS_PER_LEASE = 3;
 const MOST_MS_BETWEEN_SAVES = 1000;
@@ -22,19 +22,17 @@ export interface ClaimHost {
   readonly commands: SendQueue;
   readonly log: FaultLog;
   /** Every claim, from its taking until the store has had its last word. */
-  readonly active: Set<Claim>;
+  readonly active: Set<LeasedClaim>;
   /** By id, the claims whose method has run and whose outcome the store has not yet taken. */
-  readonly unsaved: Map<string, Claim>;
+  readonly unsaved: Map<string, LeasedClaim>;
   closed: boolean;
 }
 
-/** The right to run a method for one record: taken, renewed, then finished or released. */
-export class Claim {
-  /** Another holder may be running the method. */
-  onLost: (() => void) | undefined;
+/** A claim that others can see at once, and that lasts for as long as its lease is renewed. */
+export class LeasedClaim extends Claim {
   private announceEnd!: () => void;
   readonly ended = new Promise<void>((resolve) => (this.announceEnd = resolve));
-  private readonly text: string;
+  protected readonly text: string;
   private leaseEndsAt = 0;
   private renewals: NodeJS.Timeout | undefined;
   private renewal: Promise<void> | undefined;
@@ -44,16 +42,13 @@ export class Claim {
   private result: { record: string; wantedUntil: number } | undefined;
 
   constructor(
-    private readonly host: ClaimHost,
-    readonly name: string,
-    readonly id: string,
-    private readonly fingerprint: Fingerprint,
-    private readonly ttlMs: number,
+    protected readonly host: ClaimHost,
+    subject: Subject,
   ) {
-    this.text = encodeClaim(fingerprint);
+    super(subject);
+    this.text = encodeClaim(subject.fingerprint);
   }
 
-  /** Resolves with the record that stands in the way, if one does. */
   async take(): Promise<string | undefined> {
     const { settings, commands } = this.host;
     let sent: Promise<string | undefined> | undefined;
@@ -81,7 +76,7 @@ export class Claim {
       // The write may have landed, or may yet, and would block retries for a whole lease.
       const undo = (): Promise<void> => this.remove();
       sent?.then(undo, undo).catch(() => {});
-      throw error;
+      throw unavailable(this.host.log, error);
     }
   }
 
@@ -123,7 +118,7 @@ export class Claim {
     this.end();
   }
 
-  /** Frees the key for a retry. Never rejects: at worst the lease runs out. */
+  /** At worst the lease runs out. */
   async release(): Promise<void> {
     this.stop();
     // A renewal that landed afterwards would take the key again.
@@ -188,11 +183,11 @@ export class Claim {
   }
 
   // Outside any scope, so that the store's write is no call's, and bound by no caller's deadline.
-  private async put(record: string, ttlMs: number): Promise<string | undefined> {
+  protected async put(record: string, ttlMs: number): Promise<string | undefined> {
     return runDetached(() => this.host.settings.store.put(this.id, this.text, record, ttlMs));
   }
 
-  private async remove(): Promise<void> {
+  protected async remove(): Promise<void> {
     return runDetached(() => this.host.settings.store.remove(this.id, this.text));
   }
 

@@ -1,0 +1,44 @@
+import type { LastCommit } from '../../context/writes/last-commit.js';
+import type { FaultLog } from '../../nest/log/fault-log.js';
+import type { Fingerprint } from '../../serialization/fingerprint.js';
+import { IdempotencyError } from '../idempotency.error.js';
+import type { StoredResult } from '../record.js';
+
+/** What a claim is for. */
+export interface Subject {
+  readonly name: string;
+  readonly id: string;
+  readonly fingerprint: Fingerprint;
+  readonly ttlMs: number;
+}
+
+/** The right to run a method for one record: taken, then finished or released. */
+export abstract class Claim implements Subject {
+  declare readonly name: string;
+  declare readonly id: string;
+  declare readonly fingerprint: Fingerprint;
+  declare readonly ttlMs: number;
+  /** Another holder may be running the method. */
+  onLost: (() => void) | undefined;
+  /** Set if the method is to join a transaction, whose commit marks the record done. */
+  readonly lastCommit?: LastCommit & { readonly joined: boolean };
+
+  constructor(subject: Subject) {
+    Object.assign(this, subject);
+  }
+
+  /** Resolves with the record that stands in the way, if one does. */
+  abstract take(): Promise<string | undefined>;
+  abstract finish(outcome: StoredResult): Promise<void>;
+  /** Frees the key for a retry. Never rejects. */
+  abstract release(): Promise<void>;
+}
+
+export function unavailable(log: FaultLog, cause: unknown): IdempotencyError {
+  log.report('The store failed, so calls are refused', cause);
+  return new IdempotencyError('storeUnavailable', 'The idempotency store is unavailable');
+}
+
+export function leaseLost(): IdempotencyError {
+  return new IdempotencyError('leaseLost', 'The lease on the idempotency key was lost');
+}
