@@ -20,13 +20,7 @@ import { Handlers, nameDuringBoot } from './handlers.js';
 import { saveContext } from './job-context.js';
 import { Producer } from './producer.js';
 import type { Handler } from './run-job.js';
-import {
-  FORMAT_VERSIONS,
-  hasContext,
-  hasKnownFormat,
-  toJobData,
-  type Progress,
-} from './stored-job.js';
+import { hasContext, hasKnownFormat, toJobData, type Progress } from './stored-job.js';
 
 export const DEFERRED_QUEUE = Symbol.for('nestjs-retryable.deferred-queue');
 
@@ -125,7 +119,7 @@ export class DeferredQueue {
     const { context } = this.configured!.settings;
     const handler = this.handlers!.named(job.name);
     let why = `no @Deferred method here is named ${JSON.stringify(job.name)}`;
-    if (!hasKnownFormat(job)) why = `its format is not version ${FORMAT_VERSIONS.join(' or ')}`;
+    if (!hasKnownFormat(job)) why = 'its format is not version 1 or 2';
     else if (hasContext(job) && !context)
       why = 'it has a context, and DeferredRetryModule here has none to restore it';
     else if (handler) return { ...handler, context };

@@ -29,7 +29,9 @@ export function contextRestorer(
   if (data === undefined && !tracer) return (method) => method;
   return (method) =>
     function (...args) {
-      const work = async (): Promise<void> => void (await method.apply(this, args));
+      const work = async (): Promise<void> => {
+        await method.apply(this, args);
+      };
       const restored = data === undefined ? work : () => restore(context!, data, work);
       return tracer ? tracer.run(job.name, job.id!, job.data.trace, restored) : restored();
     };

@@ -7,12 +7,10 @@ import { summarize, type ErrorSummary } from '../classify/summary.js';
 import type { DeadLetterReason } from '../metrics/events.js';
 import { deserialize, serialize } from '../serialization/serialization.js';
 
-/** Version 2 has `context`. A job with none is still version 1, which older workers run too. */
-export const FORMAT_VERSIONS: readonly unknown[] = [1, 2];
-
 const LONGEST_TEXT = 4000;
 
 export interface JobData {
+  /** 2 if it has `context`, so that a worker which knows nothing of that leaves it alone. Else 1. */
   v: number;
   args: string;
   context?: string;
@@ -46,7 +44,7 @@ export function withContext(data: JobData, name: string, context: unknown): JobD
 }
 
 export function hasContext(job: Job): boolean {
-  return field(job.data, 'v') === 2;
+  return field(job.data, 'v') === 2 && typeof field(job.data, 'context') === 'string';
 }
 
 /** Throws if it is damaged. */
@@ -55,7 +53,7 @@ export function contextOf(job: Job<JobData>): unknown {
 }
 
 export function hasKnownFormat(job: Job): boolean {
-  return FORMAT_VERSIONS.includes(field(job.data, 'v'));
+  return field(job.data, 'v') === 1 || hasContext(job);
 }
 
 /** Throws if they are damaged. */

@@ -21,6 +21,10 @@ export class Transaction {
     this.opening = beginWrite(opener, 'transaction');
   }
 
+  get hasWrites(): boolean {
+    return this.writes.size > 0;
+  }
+
   /** Notes a statement from `scope`. False if that is neither the opener nor beneath it. */
   admit(scope: Scope | undefined): boolean {
     if (scope === this.opener) return true;

@@ -38,8 +38,11 @@ export class CommittingClaim extends LeasedClaim implements LastCommit {
 
   /** The module's `transaction` has no callback whose end could be awaited. */
   beforeCommit(client: object): Promise<void> | undefined {
-    if (this.joinsByHand || !this.host.settings.transaction?.()) return undefined;
-    return this.markOrFail(new JoinedTransaction(client));
+    const { transaction } = this.host.settings;
+    if (this.joinsByHand || !transaction) return undefined;
+    return (async () => {
+      if (transaction()) await this.markOrFail(new JoinedTransaction(client));
+    })();
   }
 
   override finish(outcome: StoredResult): Promise<void> {

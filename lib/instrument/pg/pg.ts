@@ -33,12 +33,20 @@ export const pg = driver({
 
 function patchClient(patches: Patches, { prototype }: { prototype: object }): void {
   patches.wrap<Method>(prototype, 'query', (query, client, args) => {
-    const begun = patches.tryStep(() => {
-      const sql = sqlOf(args[0], client.connection?.parsedStatements);
-      return sql === undefined ? undefined : sessions.of(client).begin(sql);
-    });
-    if (!begun) return query.apply(client, withCallback(args, inThisScope));
-    return 'reason' in begun ? withhold(client, args, begun) : send(query, client, args, begun);
+    const sql = patches.tryStep(() => sqlOf(args[0], client.connection?.parsedStatements));
+    const give = (): unknown => {
+      const begun =
+        sql === undefined ? undefined : patches.tryStep(() => sessions.of(client).begin(sql));
+      if (!begun) return query.apply(client, withCallback(args, inThisScope));
+      return 'reason' in begun ? withhold(client, args, begun) : send(query, client, args, begun);
+    };
+    const marking =
+      sql && patches.tryStep(() => sessions.get(client)?.markRecordsBefore(sql, client));
+    if (!marking) return give();
+    const result = marking.then(give, (reason: unknown) =>
+      withhold(client, args, { reason, rollBack: true }),
+    );
+    return isSubmittable(args[0]) ? args[0] : callbackIn(args) ? undefined : result;
   });
   // The second is called when the connection fails, before anyone is told.
   for (const name of ['end', '_errorAllQueries']) {

@@ -1,10 +1,12 @@
 import { DETACHED } from '../../context/detached.js';
 import { refusalOfLateWrite } from '../../context/refusal.js';
 import { storage, type Scope } from '../../context/scope.js';
+import { sentAs } from '../../context/writes/joined-writes.js';
+import { lastCommitsIn } from '../../context/writes/last-commit.js';
 import { admitWrite } from '../../context/writes/late-writes.js';
 import { noteOwnFailure, Transaction } from '../../context/writes/transaction.js';
 import { noteNoWrite, type WatchedWrite } from '../../context/writes/watched-write.js';
-import { beginWrite } from '../../context/writes/write.js';
+import { beginWrite, type Write } from '../../context/writes/write.js';
 import { currentSender } from '../../wire/sender.js';
 import { mayBegin, scan, type Scan } from './scan.js';
 import type { Dialect } from './tokens.js';
@@ -23,6 +25,8 @@ export interface Statement {
   readonly scan: Scan;
   readonly scope: Scope | undefined;
   readonly write: WatchedWrite | undefined;
+  /** The deferred call that it stores. */
+  readonly job: Write | undefined;
 }
 
 /** What an answer says beyond the statement's own text. */
@@ -74,9 +78,24 @@ export class SqlSession {
     const write = writes ? admitWrite(scope, 'database', found.tables.join()) : undefined;
     if (write && 'reason' in write) return write;
     if (scope) transaction?.admit(scope);
-    const statement = { scan: found, scope, write };
+    const statement = {
+      scan: found,
+      scope,
+      write,
+      job: sentAs.size > 0 ? sentAs.get(sql) : undefined,
+    };
     this.pending.add(statement);
     return statement;
+  }
+
+  /** If `sql` is the commit that is to mark idempotency records done, has them marked through `client`. */
+  markRecordsBefore(sql: string, client: object): Promise<unknown> | undefined {
+    const { transaction } = this;
+    if (!transaction?.hasWrites || transaction.dead) return undefined;
+    const commits = lastCommitsIn(transaction.opener);
+    if (commits.length === 0 || scan(sql, this.dialect).ends !== 'commit') return undefined;
+    const marks = commits.flatMap((each) => each.beforeCommit(client) ?? []);
+    return marks.length > 0 ? Promise.all(marks) : undefined;
   }
 
   answered(statement: Statement, answer: Answer): void {
@@ -148,10 +167,11 @@ export class SqlSession {
     return ends === 'commit' && (fate === 'aborted' || fate === 'rolledBack');
   }
 
-  private join({ scan, scope, write }: Statement): void {
+  private join({ scan, scope, write, job }: Statement): void {
     const { transaction } = this;
     if (!transaction || !scope) return;
     const beneathOpener = transaction.admit(scope);
+    if (job) transaction.add(job, 'a job');
     if (!write || write.retracted) return;
     const target = scan.tables.join();
     transaction.add(write, target);
