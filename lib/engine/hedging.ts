@@ -7,6 +7,7 @@ import type { Attempt } from './attempt.js';
 import type { Call } from './call.js';
 import { obstacleToRetry } from './decision.js';
 import { Failure } from './failure.js';
+import { budgetOf } from './payment.js';
 import { discard } from './responses.js';
 import { keepFailure, runAttempt, type OnFailure } from './run-attempt.js';
 
@@ -83,7 +84,7 @@ class Hedges implements Alarm {
     const { call } = this;
     if (this.flagged || call.aborted || obstacleToRetry(call) || hasStream(call.args)) return;
     if (!chooseDependency(call)) return;
-    const { budget } = call.dependency!;
+    const budget = budgetOf(call);
     if (budget?.tryPay() === false) return;
     const admission = call.dependency!.admit(call);
     if (!(admission && 'reason' in admission)) {

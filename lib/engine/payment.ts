@@ -18,12 +18,15 @@ export function pay(call: Call): StopReason | Promise<StopReason | undefined> | 
   const obstacle = obstacleToAttempt(call);
   if (obstacle) return obstacle;
   if (!chooseDependency(call)) return 'notRetryable';
-  // After a refusal, the first attempt is still to come.
-  const pays = call.attempts > 0 && call.plan.runtime.budgetsEnabled;
-  const budget = pays ? call.dependency!.budget : undefined;
+  const budget = budgetOf(call);
   if (budget && !budget.tryPay()) return awaitBudget(call, budget);
   call.paidBy = budget;
   return undefined;
+}
+
+/** The budget that is to pay for the next attempt. After a refusal, that is still the first, which is free. */
+export function budgetOf({ attempts, plan, dependency }: Call): RetryBudget | undefined {
+  return attempts > 0 && plan.runtime.budgetsEnabled ? dependency!.budget : undefined;
 }
 
 /** Gives back what was paid for a retry that never started. */

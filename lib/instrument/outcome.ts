@@ -1,3 +1,4 @@
+import type { WatchedWrite } from '../context/writes/watched-write.js';
 import { inThisScope } from './driver.js';
 import { ignoreErrors, type AnyMethod } from './patch.js';
 
@@ -8,9 +9,9 @@ export function followOutcome<Self>(
   method: AnyMethod<Self>,
   self: Self,
   args: unknown[],
-  note: (error: unknown) => unknown,
+  note: (error: unknown, value?: unknown) => unknown,
 ): unknown {
-  const tell = (error: unknown): unknown => ignoreErrors(() => note(error));
+  const tell = (error: unknown, value?: unknown): unknown => ignoreErrors(() => note(error, value));
   const fail = (error: unknown): never => {
     tell(error || new Error('Failed with no error'));
     throw error;
@@ -19,13 +20,33 @@ export function followOutcome<Self>(
   try {
     if (!callback) {
       const result = Promise.resolve(method.apply(self, args));
-      return result.then((value) => (tell(undefined), value), fail);
+      return result.then((value) => (tell(undefined, value), value), fail);
     }
     const noting: AnyMethod = (...outcome) => (tell(outcome[0] ?? undefined), callback(...outcome));
     return method.apply(self, args.with(-1, inThisScope(noting)));
   } catch (error) {
     return fail(error);
   }
+}
+
+/** Which outcomes of a write prove that it had no effect. */
+export interface NoEffect {
+  error(error: unknown): boolean;
+  value?(value: unknown): boolean;
+}
+
+/** Runs `send`, and closes `write` with its outcome before the caller hears of that. */
+export function sendPromised(
+  write: WatchedWrite | { reason: unknown },
+  send: () => unknown,
+  noEffect: NoEffect,
+): Promise<unknown> {
+  if ('reason' in write) return Promise.reject(write.reason);
+  return followOutcome(send, undefined, [], (error, value) => {
+    if (error ? noEffect.error(error) : noEffect.value?.(value)) write.hadNoEffect(error);
+    else if (error) write.failed(error);
+    else write.done();
+  }) as Promise<unknown>;
 }
 
 /** Fails in place of the method. */

@@ -6,7 +6,7 @@ import { admitWrite } from '../../context/writes/late-writes.js';
 import { currentSender } from '../../wire/sender.js';
 import { driver } from '../driver.js';
 import type { AnyMethod, Patches } from '../patch.js';
-import { sendPromised } from '../promised-write.js';
+import { sendPromised } from '../outcome.js';
 
 type Class = { prototype: object };
 

@@ -6,7 +6,7 @@ import { noteNoWrite } from '../../context/writes/watched-write.js';
 import { currentSender } from '../../wire/sender.js';
 import { driver, keepContext } from '../driver.js';
 import { methodOf, type AnyMethod, type Patches } from '../patch.js';
-import { sendPromised, type NoEffect } from '../promised-write.js';
+import { sendPromised, type NoEffect } from '../outcome.js';
 import { isRefusal, targetOf } from '../redis/commands.js';
 
 type Class = { default: { prototype: object } };

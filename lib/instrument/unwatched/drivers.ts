@@ -34,6 +34,11 @@ export const KNOWN_DRIVERS: readonly KnownDriver[] = [
   { name: 'oracledb' },
   { name: 'cassandra-driver' },
   { name: 'neo4j-driver' },
+  { name: 'ioredis 4', isIn: (app) => app.loadedFiles.includes('/ioredis/built/redis/index.js') },
+  {
+    name: 'node-redis 3',
+    isIn: (app) => app.loadedFiles.includes('/redis/lib/individualCommands.js'),
+  },
   { name: 'iovalkey' },
   { name: '@valkey/valkey-glide' },
   { name: 'bull', mark: 'Cannot set Float as |concurrency' },
