@@ -6,6 +6,7 @@ export class Resends {
   extraTries = 0;
   /** For each request that is failing, how often in a row. */
   private readonly failures = new Map<string, number>();
+  private lastFailed = '';
 
   /** How often `request` will have been sent, if it is sent now. */
   tryNumber(request: () => string): number {
@@ -13,6 +14,7 @@ export class Resends {
   }
 
   failed(request: string, tryNumber: number): void {
+    this.lastFailed = request;
     if (tryNumber > 1 || this.failures.size < MOST_REQUESTS) this.failures.set(request, tryNumber);
   }
 
@@ -21,8 +23,9 @@ export class Resends {
     this.failures.delete(request);
   }
 
+  /** Only the last request to fail counts: the method has got over the others. */
   attemptFailed(): void {
-    this.extraTries += Math.max(1, ...this.failures.values()) - 1;
+    this.extraTries += (this.failures.get(this.lastFailed) ?? 1) - 1;
     this.failures.clear();
   }
 }

@@ -1,4 +1,5 @@
 import type { TracedWrite } from '../context/writes/method-writes.js';
+import { hasWritten } from '../context/writes/write-log.js';
 import { beginWrite } from '../context/writes/write.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
@@ -18,8 +19,9 @@ export function awaitStrays(call: Call): Promise<StopReason | undefined> | undef
   const { doubt } = call.failure!;
   if (!doubt || doubt.lookedInto) return undefined;
   doubt.lookedInto = true;
+  const { hasLimiter, doubtAt } = call.plan.writes;
   const inDoubt =
-    doubt.borrowed || call.plan.writes.strayAt >= doubt.since || call.writes?.doubtful?.size;
+    doubt.borrowed || call.writes?.doubtful?.size || (hasLimiter && doubtAt >= doubt.since);
   return inDoubt ? watchStrays(call) : undefined;
 }
 
@@ -27,7 +29,7 @@ async function watchStrays(call: Call): Promise<StopReason | undefined> {
   const { attempt, since, borrowed } = call.failure!.doubt!;
   const method = call.plan.writes;
   const mayBeOwn = (write: TracedWrite): boolean =>
-    borrowed || write.stray || write.countsFor(call);
+    borrowed || method.hasLimiter || write.countsFor(call);
   // The limiter may be about to start the attempt's next task.
   let interrupted = await wait(call, now() + LOOK_EVERY_MS);
   const awaited = method.doubtfulSince(since).filter(mayBeOwn);
@@ -42,18 +44,14 @@ async function watchStrays(call: Call): Promise<StopReason | undefined> {
     if (now() >= giveUpAt || (unowned && !method.hasCallsBeside(attempt))) break;
     interrupted = await wait(call, now() + LOOK_EVERY_MS);
   }
-  beginWrite(attempt, 'stray');
+  // In an app with no limiter, the call's own write is the cause to log.
+  if (method.hasLimiter || !hasWritten(call)) beginWrite(attempt, 'stray');
   return interrupted ?? 'unsafeWrite';
 }
 
-/** Frees the call of what was written in its context for others, if there is proof enough of that. */
-function disownLent({ writes, plan, failure }: Call): boolean {
-  const { attempt, since } = failure!.doubt!;
-  const doubtful = [...(writes?.doubtful ?? [])];
-  // One owner is enough for writes that began just as a limiter's next task does.
-  const handedOn = doubtful.every(({ follows, stray }) => follows && stray);
-  if (!plan.writes.borrowsSince(since, handedOn ? 1 : undefined)) return doubtful.length === 0;
-  if (attempt.traffic) attempt.traffic.lent = true;
-  for (const write of doubtful) write.disown();
-  return true;
+/** Frees the call of what was written in its context for others, if that is known to have been lent. */
+function disownLent({ writes, failure }: Call): boolean {
+  if (failure!.doubt!.attempt.traffic?.lent)
+    for (const write of writes?.doubtful ?? []) write.disown();
+  return !writes?.doubtful?.size;
 }

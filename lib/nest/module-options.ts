@@ -19,7 +19,7 @@ export interface RetryModuleOptions extends PolicyOptions {
   propagation?: PropagationOptions;
   /**
    * Writes that are harmless to repeat: the start of a URL or a RegExp, for a POST that only reads, and
-   * `{ table }` for a table or collection. Default: the tables `session`, `keyv` and `rlflx`.
+   * `{ table }` for a table or collection. Default: none but the tables of the usual stores.
    */
   safeToRepeat?: SafeWrite | readonly SafeWrite[];
 }

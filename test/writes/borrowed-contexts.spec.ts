@@ -190,6 +190,87 @@ describe.each(Object.entries(senders))('one batch of DataLoader, by %s', (_, sen
 });
 
 describe('with no limiter', () => {
+  /** Runs `work` for ten calls, beside ten of the same method that succeed with nothing to write. */
+  async function besideIdleCalls(work: (id: string) => Promise<any>, idleMs = 30) {
+    const { call } = await start();
+    const idle = IDS.slice(10).map((_, at) => call(() => sleep(idleMs + at * 3)));
+    const outcomes = await Promise.all(IDS.slice(0, 10).map((id) => call(() => work(id))));
+    await Promise.all(idle);
+    return outcomes;
+  }
+
+  it('a write beside one that is turned away is not taken for that of an idle call', async () => {
+    const [sms, { url, charged }] = [await bank(() => 429, 0), await bank(() => 200, 20)];
+    const send = senders['fetch, with the status on the error'];
+    await besideIdleCalls((id) => Promise.all([send(sms.url, id), send(url, id)]));
+    expect(charged()).toEqual(IDS.slice(0, 10));
+  });
+
+  it('nor is a write between two that have keys', async () => {
+    const [keyed, { url, charged }] = [
+      await bank((_, nth) => (nth % 2 ? 200 : 503)),
+      await bank(() => 200),
+    ];
+    await besideIdleCalls(async (id) => {
+      const headers = { 'idempotency-key': RetryContext.current()!.idempotencyKey };
+      await post(keyed.url, id, headers);
+      await post(url, id);
+      return post(keyed.url, id, headers);
+    }, 50);
+    expect(charged()).toEqual(IDS.slice(0, 10));
+  });
+
+  it('idle calls do not cost a read before two writes its retry', async () => {
+    const { url } = await bank(() => 200);
+    const stock = await callee(async (response, { url }) => {
+      const throttled =
+        url.endsWith('7') && stock.received.filter((each) => each.url === url).length === 1;
+      await sleep(throttled ? 120 : 0);
+      response.writeHead(throttled ? 503 : 200).end();
+    });
+    const outcomes = await besideIdleCalls(async (id) => {
+      const response = await fetch(stock.url + id);
+      return response.ok ? post(url, id).then(() => post(url, id)) : response;
+    }, 60);
+    expect(outcomes).not.toContain(false);
+  });
+
+  it("a sibling's write that nobody awaits does not cost a 429 its retry", async () => {
+    const { call } = await start();
+    const { url } = await bank((id, nth) => (id === 'report' || nth > 1 ? 200 : 429), 20);
+    const throttled = call(() => post(url, 'c0'));
+    await call(async () => void post(url, 'report'));
+    expect(await throttled).toBe(true);
+  });
+
+  it("a client's own error is not put down to another method's write", async () => {
+    const [{ call }, { url }] = [await start(), await bank((_, nth) => (nth === 1 ? 200 : 500))];
+    let written: Promise<unknown> | undefined;
+    let attempts = 0;
+    const unwatched = call(
+      async () => {
+        attempts++;
+        await sleep(1).then(() => written);
+        throw Object.assign(new Error('Refused'), { code: 'ECONNREFUSED' });
+      },
+      { name: 'other' },
+    );
+    written = call(() => post(url, 'c0').then(() => post(url, 'c0')));
+    await unwatched;
+    expect(attempts).toBe(3);
+  });
+
+  it('a late branch does not write again under another query', async () => {
+    const [{ call }, { url, charged }] = [await start(), await bank(() => 200)];
+    const branches: Promise<unknown>[] = [];
+    await call(() => {
+      const attempt = branches.push(sleep(40).then(() => post(`${url}pay?at=${attempt}`, 'c0')));
+      return attempt === 1 ? Promise.reject(new Error('Flaky')) : branches[1];
+    });
+    await Promise.allSettled(branches);
+    expect(charged()).toEqual(['c0']);
+  });
+
   it('a call whose read fails is retried beside siblings whose writes fail', async () => {
     const [{ call }, { url }] = [await start(), await bank(() => 500)];
     const stock = await callee(async (response, _, count) => {

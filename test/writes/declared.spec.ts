@@ -28,7 +28,7 @@ describe('safeToRepeat', () => {
 
   it.each([
     ['URLv1/search', 'v1/search/7', 3],
-    ['URLv1/search', 'v1/search:run', 3],
+    ['URLv1/search', 'v1/search:delete', 1],
     ['URLv1/', 'v1/search', 3],
     ['URL', 'anything', 3],
     ['  URLsearch\r\n', 'search', 3],
@@ -61,6 +61,11 @@ describe('safeToRepeat', () => {
     ['audit_log', "{ table: 'audit_log' }"],
     ['/search', "'https://search.internal/query'"],
     ['https://*.example.com', 'no wildcard'],
+    ['https://a.test/#/search', 'parameter or #'],
+    ['https://a.test/index/:name/_search', 'parameter or #'],
+    ['https://a.test/{index}/_search', 'parameter or #'],
+    ['https://a.test/s,b.test/q', 'parameter or #'],
+    [{ table: "'audit_log'" }, 'or quotes'],
     [true, 'a RegExp'],
     [{ tabel: 'a' }, "Did you mean 'table'?"],
     [{}, 'non-empty string'],

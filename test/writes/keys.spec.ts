@@ -80,6 +80,24 @@ describe('a key from the arguments', () => {
     expect(metrics.get('Calls.with').stopped.unsafeWrite).toBe(1);
   });
 
+  it('lets a retry skip that write, and make another with a new key', async () => {
+    const { calls } = await start();
+    const { url, received } = await callee();
+    await calls.with({ key: 'k1' }, async ({ key }) => {
+      if (received.length > 0) return post(`${url}second`, randomUUID());
+      await post(`${url}first`, key);
+      throw httpError(503);
+    });
+    expect(received.map((each) => each.url)).toEqual(['/first', '/second']);
+  });
+
+  it('may be new on each attempt if it was turned away', async () => {
+    const { calls } = await start();
+    const { url, received } = await callee(inTurn(status(429), ok));
+    await calls.with({}, (order) => post(url, (order.key = randomUUID())));
+    expect(received).toHaveLength(2);
+  });
+
   it('lets a retry go on to the next key', async () => {
     const { calls } = await start();
     const { url, received } = await callee(inTurn(status(500), ok));

@@ -174,6 +174,12 @@ it('random trees of calls, transactions, limiters and faults never apply one eff
         const place = { caller: `${prefix}-${at}`, path: 'p', limits, db: pool };
         run({ type: 'call', timeout: false, steps }, place).catch(() => {});
       }
+      // Calls of the same methods that succeed with nothing to write.
+      for (const name of new Set(
+        Object.keys(metrics.snapshot().methods).filter((each) => each.startsWith(`${prefix}-p`)),
+      )) {
+        for (const ms of [5, 10, 20, 40]) running.add(retry.execute(() => sleep(ms), { name }));
+      }
       for (const work of running) await work.catch(() => {}).then(() => running.delete(work));
       proxy.clear();
       const { rows } = await admin.query('DELETE FROM effects RETURNING id');

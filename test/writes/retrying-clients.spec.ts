@@ -72,6 +72,16 @@ it('does not count a request that the client has got through', async () => {
   expect(await attemptsOf(() => sdks.got(url).then(() => Promise.reject(httpError(503))))).toBe(3);
 });
 
+it('does not count failures that the method has got over', async () => {
+  const { attemptsOf } = await start();
+  const { url } = await callee(status(503));
+  const work = async () => {
+    for (let count = 0; count < 3; count++) await fetch(`${url}optional`);
+    throw httpError((await fetch(url)).status);
+  };
+  expect(await attemptsOf(work)).toBe(3);
+});
+
 it.each([
   ['side by side', (url) => Promise.all([fetch(url), fetch(url), fetch(url)])],
   [

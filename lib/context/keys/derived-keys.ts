@@ -8,6 +8,7 @@ import { leftoversOf, type Scope } from '../scope.js';
 
 /** Past this many different calls in one run, keys are random. */
 const MOST_CALLS = 100_000;
+const MOST_GIVEN_BACK = 1000;
 
 /** How often one call has been made in a run. A retry gives back the numbers of its failed attempt. */
 interface Occurrences {
@@ -59,7 +60,8 @@ function derive(owner: Operation, scope: Scope | undefined, name: string, input:
   const occurrences: Occurrences = run.calls.get(call) ?? { count: 0, givenBack: [] };
   run.calls.set(call, occurrences);
   const nth = occurrences.givenBack.pop() ?? ++occurrences.count;
-  leftoversOf(scope)?.onRetry(() => occurrences.givenBack.push(nth));
+  // An endless consumer may make the same call for months.
+  if (nth <= MOST_GIVEN_BACK) leftoversOf(scope)?.onRetry(() => occurrences.givenBack.push(nth));
   return uuidOf(`${call} ${nth}`);
 }
 

@@ -1,8 +1,9 @@
 import { errorsWithin } from '../../classify/causes.js';
 import { statusOf } from '../../classify/exchange.js';
-import { field, isObject } from '../../classify/field.js';
+import { field, isObject, textField } from '../../classify/field.js';
 import { AttemptTimeoutError } from '../../errors/errors.js';
-import { LAPSE_MS, type Scope } from '../scope.js';
+import { now } from '../../time/clock.js';
+import type { Scope } from '../scope.js';
 import type { TracedWrite } from './method-writes.js';
 import { latest, origins } from './watched-write.js';
 import { beginWrite } from './write.js';
@@ -13,6 +14,9 @@ import { beginWrite } from './write.js';
 // succeeds with no write of its own. An attempt is not repeated while a stray may have been its own.
 //
 // `since` is always the time at which the attempt began.
+
+/** Bottleneck passes a task's outcome on by a timer. */
+const HANDED_ON_WITHIN_MS = 50;
 
 /** What a failure shows of the write that caused it. */
 export interface Cause {
@@ -59,7 +63,8 @@ export function traceFailure(scope: Scope, since: number, failure: unknown): Cau
     return { harmless, borrowed: !write.wasMadeFor(operation) };
   }
   if (write.response && !scope.lastResponse) scope.lastResponse = write.response;
-  if (origin || write.retracted) write.ownerFound(origin ? 'shown' : 'likely');
+  if (origin || write.retracted)
+    write.ownerFound(isDoubtful(write) && (!!origin || awaited(scope, write)));
   else claim(scope, since, 'failed');
   const adopted = write.retracted ? undefined : beginWrite(scope, write.kind, write.key);
   const harmless = !adopted?.countsFor(operation);
@@ -93,6 +98,8 @@ function mayExplain(
   { traffic }: Scope,
   failure: unknown,
 ): boolean {
+  // Such as the `ECONNREFUSED` of a client that is not watched. A watched one's would have its origin.
+  if (textField(failure, 'code') !== '') return false;
   if (stray || response?.explains(failure)) return true;
   return (
     !traffic &&
@@ -104,27 +111,38 @@ function mayExplain(
 export function traceSuccess(attempt: Scope, since: number, value: unknown): void {
   if (latest.beganAt < since) return;
   const origin = isObject(value) ? origins.get(value) : undefined;
-  if (origin?.wasMadeFor(attempt.operation)) return origin.ownerFound('lender');
-  origin?.ownerFound('shown');
+  if (origin?.wasMadeFor(attempt.operation)) return origin.ownerFound(false);
+  origin?.ownerFound(isDoubtful(origin));
   const write = origin ?? claim(attempt, since, 'done');
-  if (!write || write.retracted) return;
-  // A call that has had nothing to write may have claimed the second write of an ordinary sibling.
-  const isLikely =
-    write.stray || !attempt.traffic || attempt.operation.methodWrites!.borrowsSince(since);
-  if (origin || isLikely) beginWrite(attempt, write.kind, write.key);
+  const { hasLimiter, doubtAt } = attempt.operation.methodWrites!;
+  // With requests of its own, it may have claimed the second write of an ordinary sibling.
+  if (write && (origin || write.stray || hasLimiter || !attempt.traffic)) {
+    if (!write.retracted) beginWrite(attempt, write.kind, write.key);
+  } else if (!attempt.traffic && (hasLimiter || doubtAt >= since)) {
+    // Its write may have been the first in the lender's context, ahead of the lender's own.
+    beginWrite(attempt, 'stray');
+  }
 }
 
 /** An attempt that has made no write of its own takes a doubtful one that has ended as it has. */
-function claim(
-  { operation }: Scope,
-  since: number,
-  outcome: 'done' | 'failed',
-): TracedWrite | undefined {
+function claim(scope: Scope, since: number, outcome: 'done' | 'failed'): TracedWrite | undefined {
+  const { operation } = scope;
   const method = operation.methodWrites;
   if (!method || method.doubtAt < since || operation.writes?.undoubted) return undefined;
   const write = method.doubtfulSince(since).find((each) => each.outcome === outcome);
-  write?.ownerFound('likely');
+  // A call may just have had nothing to write, so this proves a limiter only with all of its signs.
+  write?.ownerFound(write.stray && write.follows && awaited(scope, write));
   return write;
+}
+
+/** A scope's first write may reach other calls with no limiter, by a promise that they share. */
+function isDoubtful({ scope, stray, isFirst }: TracedWrite): boolean {
+  return scope !== undefined && (stray || !isFirst);
+}
+
+/** The attempt has sent nothing itself, and ends just after the write has. */
+function awaited({ traffic }: Scope, { endedAt }: TracedWrite): boolean {
+  return !traffic && now() - endedAt <= HANDED_ON_WITHIN_MS;
 }
 
 /** For an attempt whose failure says nothing of a write: whether it may have one elsewhere. */
@@ -132,7 +150,7 @@ export function mayHaveStrayed({ operation, traffic }: Scope, since: number): bo
   const method = operation.methodWrites!;
   if (method.strayAt >= since) return true;
   if (method.doubtAt < since) return false;
-  const hasLimiter = method.borrowsSince(since - LAPSE_MS);
+  const { hasLimiter } = method;
   // One that sent nothing until another call's second POST had ended may have been waiting for that.
   const wasAwaited = ({ kind, endedAt }: TracedWrite): boolean =>
     kind === 'http' && traffic !== undefined && endedAt <= traffic.firstAt;

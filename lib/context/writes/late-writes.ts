@@ -68,12 +68,13 @@ function noteIfFirst({ operation, number }: Scope, write: Write, target: string)
 }
 
 /** Gives an error, and ends the retry, if its key is not the one for which the retry was allowed. */
-export function newKeyIn(write: WatchedWrite, scope: Scope): Error | undefined {
+export function newKeyIn(write: WatchedWrite, scope: Scope, target: string): Error | undefined {
   if (write.key === undefined) return undefined;
   for (let each: Scope | undefined = scope; each; each = each.parent) {
     const { number, operation } = each;
-    if (number === 1 || each.ended || !write.countsFor(operation)) continue;
-    if (!operation.leftovers!.keys.isAwaitedFrom(number)) continue;
+    if (each.ended || !operation.args) continue;
+    const admitted = operation.leftovers!.keys.admit(operation.args, write, target, number);
+    if (admitted || !write.countsFor(operation)) continue;
     const reason = new Error('This request was not sent: an earlier attempt gave it another key');
     operation.leftovers!.refusedRetry = 'unsafeWrite';
     // It goes on counting, in place of the earlier write.

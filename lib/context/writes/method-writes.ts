@@ -3,17 +3,11 @@ import { now } from '../../time/clock.js';
 import type { LastResponse } from '../last-response.js';
 
 export const MOST_DOUBTFUL = 256;
-const ENOUGH_OWNERS = 3;
-
-/**
- * Who owns a write: the call in whose context it was made, likely another, or surely another, as shown by
- * its error or response. A call that has merely succeeded may have had nothing to write.
- */
-export type Owner = 'lender' | 'likely' | 'shown';
-const WEIGHT: Record<Owner, number> = { lender: 0, likely: 1, shown: ENOUGH_OWNERS };
+const REMEMBERS_LIMITER_MS = 60_000;
 
 /** What it takes to trace a write to its owner. It is *doubtful* if it is stray, or not its scope's first. */
 export interface TracedWrite {
+  readonly scope: object | undefined;
   readonly kind: WriteKind;
   readonly key?: string;
   readonly beganAt: number;
@@ -30,7 +24,8 @@ export interface TracedWrite {
   countsFor(operation: object): boolean;
   /** Whether it was made in the context of `operation`, or of a call beneath it. */
   wasMadeFor(operation: object): boolean;
-  ownerFound(owner: Owner): void;
+  /** `wasLent` if that proves that a limiter has lent its scope to another call. */
+  ownerFound(wasLent: boolean): void;
   /** It no longer counts for the call whose context it was made in. */
   disown(): void;
 }
@@ -53,8 +48,7 @@ export class MethodWrites {
   turnedAway: TracedWrite | undefined = undefined;
   /** Those that no call has turned out to own, in the order in which they were found. */
   private readonly doubtful: { write: TracedWrite; foundAt: number }[] = [];
-  /** When the last few writes turned out to be another call's, the latest first. */
-  private ownersFoundAt: number[] = [];
+  private lentAt = -Infinity;
 
   constructor(private readonly counters: { readonly inFlight: number }) {}
 
@@ -74,16 +68,15 @@ export class MethodWrites {
     if (!oldest.retracted) this.forgottenAt = Math.max(this.forgottenAt, oldest.beganAt);
   }
 
-  ownerFound(write: TracedWrite, owner: Owner): void {
+  ownerFound(write: TracedWrite, wasLent: boolean): void {
     const at = this.doubtful.findLastIndex((each) => each.write === write);
     if (at >= 0) this.doubtful.splice(at, 1);
-    const times = Array<number>(WEIGHT[owner]).fill(now());
-    this.ownersFoundAt = [...times, ...this.ownersFoundAt].slice(0, ENOUGH_OWNERS);
+    if (wasLent) this.lentAt = now();
   }
 
-  /** Whether so many writes have turned out to be another call's that a limiter must be at work. */
-  borrowsSince(since: number, owners: number = ENOUGH_OWNERS): boolean {
-    return this.ownersFoundAt[owners - 1] >= since;
+  /** Whether a limiter has lately been seen to run one of its calls' tasks in the context of another. */
+  get hasLimiter(): boolean {
+    return now() - this.lentAt < REMEMBERS_LIMITER_MS;
   }
 
   close(write: TracedWrite): void {

@@ -6,8 +6,10 @@ import type { Reader, Setting } from '../../settings/setting.js';
 /** The start of a URL, a pattern for a whole URL, or a table or collection. */
 export type SafeWrite = string | RegExp | { table: string };
 
-/** Those of connect-pg-simple, Keyv and rate-limiter-flexible, which an app writes on most requests. */
-const BOOKKEEPING_TABLES = ['session', 'keyv', 'rlflx'];
+/** Those of Keyv and rate-limiter-flexible, which an app writes on most requests. */
+const BOOKKEEPING_TABLES = ['keyv', 'rlflx'];
+/** The columns that tell the `session` table of a session store from one of bookings. */
+const SESSION_COLUMNS = /\b(?:sid|expire|expiredAt)\b/i;
 
 /** The writes that the app has declared harmless to repeat. They are treated as reads. */
 export class SafeToRepeat {
@@ -25,9 +27,10 @@ export class SafeToRepeat {
   }
 
   /** `name` may begin with its schema or database. A listed name with none stands for all. */
-  hasTable(name: string): boolean {
+  hasTable(name: string, sql: string = ''): boolean {
     const table = name.toLowerCase();
-    return this.tables.some((each) => table === each || table.endsWith(`.${each}`));
+    const is = (listed: string): boolean => table === listed || table.endsWith(`.${listed}`);
+    return this.tables.some(is) || (is('session') && SESSION_COLUMNS.test(sql));
   }
 }
 
@@ -39,7 +42,7 @@ function normalized(url: string): string {
 
 /** `/search` is the start of `/search/7` and `/search?q`, but not of `/search-and-delete`. */
 function startsWithWhole(url: string, prefix: string): boolean {
-  const cutsWord = /^[\w.~%-]{2}/.test(url.slice(prefix.length - 1));
+  const cutsWord = /^[\w.~%-][\w.~%:-]/.test(url.slice(prefix.length - 1));
   return url.startsWith(prefix) && !cutsWord;
 }
 
@@ -64,17 +67,21 @@ function splitUrls(text: string): string[] {
 
 function readPrefix(value: unknown, setting: Setting): string {
   const text = typeof value === 'string' || value instanceof URL ? value.toString().trim() : '';
-  if (/^https?:\/\/[^\s*]+$/i.test(text) && URL.canParse(text)) return normalized(text);
+  // A wildcard, a parameter or a list would never match, and a fragment would leave the whole host.
+  if (/^https?:\/\/(?!.*\/:)[^\s*#{},;]+$/i.test(text) && URL.canParse(text))
+    return normalized(text);
   return setting.reject(
     value,
-    "Use the start of a URL, with no wildcard, such as 'https://search.internal/query'; a RegExp; or { table: 'audit_log' }.",
+    "Use the start of a URL, with no wildcard, parameter or #, such as 'https://search.internal/query'; a RegExp; or { table: 'audit_log' }.",
   );
 }
 
 function readTable(value: unknown, setting: Setting): string {
   const { table } = readOptions<{ table: string }>(value, setting, { table: readName });
   const name = readName(table, setting.child('table')).replaceAll(/["`]/g, '').toLowerCase();
-  return /[,*]/.test(name)
-    ? setting.child('table').reject(table, 'Name one table in each entry, with no wildcard.')
+  return /[,;*'[\]]/.test(name)
+    ? setting
+        .child('table')
+        .reject(table, 'Name one table in each entry, with no wildcard or quotes.')
     : name;
 }

@@ -8,7 +8,7 @@ export class Traffic {
   open: Set<{ goStray(): void }> | undefined = undefined;
   /** Whether one of them has had its outcome, for each kind of which it has begun any. */
   readonly hasEnded: Partial<Record<WriteKind, boolean>> = {};
-  /** It has ended, and a limiter goes on running the tasks of others in its context. */
+  /** A limiter has been seen to run another call's task in its context. */
   lent = false;
   /** A transaction that was opened here or beneath has died, or a lone statement was refused. */
   ownsFailure = false;

@@ -12,13 +12,16 @@ export class Transaction {
   /** It can no longer commit, so a guest's repeat would fail, or run outside it. */
   dead = false;
   /** An attempt that times out with its transaction open may yet write and commit. */
-  private readonly opening: Write;
+  private readonly opening: Write | undefined;
   /** By target, so that a long transaction does not keep an entry for each row. */
   private readonly writes = new Map<string, Write[]>();
   private owners: Set<Scope> | undefined = undefined;
 
-  constructor(readonly opener: Scope | undefined) {
-    this.opening = beginWrite(opener, 'transaction');
+  constructor(
+    readonly opener: Scope | undefined,
+    readOnly: boolean = false,
+  ) {
+    this.opening = readOnly ? undefined : beginWrite(opener, 'transaction');
   }
 
   get hasWrites(): boolean {
@@ -41,7 +44,8 @@ export class Transaction {
   add(write: Write | WatchedWrite, target: string): void {
     const writes = this.writes.get(target) ?? [];
     this.writes.set(target, writes);
-    const last = writes.at(-1);
+    // The first stays, as the one that cannot be taken for another call's.
+    const last = writes.length > 1 ? writes.at(-1) : undefined;
     if (last && !('stray' in last && last.stray) && write.covers(last)) writes.pop()!.retract();
     writes.push(write);
   }
@@ -71,7 +75,7 @@ export class Transaction {
       for (const write of writes) if (write instanceof WatchedWrite) write.ledTo(error);
     }
     this.writes.clear();
-    this.opening.retract();
+    this.opening?.retract();
   }
 }
 

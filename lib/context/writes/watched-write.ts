@@ -4,7 +4,7 @@ import { shared } from '../../settings/shared.js';
 import { now } from '../../time/clock.js';
 import type { LastResponse } from '../last-response.js';
 import type { Scope } from '../scope.js';
-import { MOST_DOUBTFUL, type MethodWrites, type Owner, type TracedWrite } from './method-writes.js';
+import { MOST_DOUBTFUL, type MethodWrites, type TracedWrite } from './method-writes.js';
 import { trafficOf } from './traffic.js';
 import { Write } from './write.js';
 
@@ -119,12 +119,15 @@ export class WatchedWrite extends Write implements TracedWrite {
 
   goStray(): void {
     this.stray = true;
-    if (this.scope!.traffic!.lent) this.disown();
-    for (const method of this.doubt()) method.strayAt = Math.max(method.strayAt, this.beganAt);
+    const { traffic, operation } = this.scope!;
+    const methods = this.doubt();
+    for (const method of methods) method.strayAt = Math.max(method.strayAt, this.beganAt);
+    if (traffic!.lent && methods.includes(operation.methodWrites!)) this.disown();
   }
 
-  ownerFound(owner: Owner): void {
-    for (const method of this.methods) method.ownerFound(this, owner);
+  ownerFound(wasLent: boolean): void {
+    if (wasLent) this.scope!.traffic!.lent = true;
+    for (const method of this.methods) method.ownerFound(this, wasLent);
   }
 
   disown(): void {

@@ -106,8 +106,8 @@ export function beginWrite(scope: Scope | undefined, kind: WriteKind, key?: stri
 }
 
 /** Whether every run of the scope's operation would send this same key. */
-function keeps({ operation, number }: Scope, key: string): boolean {
+function keeps({ operation }: Scope, key: string): boolean {
   const { idempotencyKey, args, finished } = operation;
   if (idempotencyKey !== undefined && key.includes(idempotencyKey)) return true;
-  return args !== undefined && !finished && operation.leftovers!.keys.has(args, key, number);
+  return args !== undefined && !finished && operation.leftovers!.keys.has(args, key);
 }

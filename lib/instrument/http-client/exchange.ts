@@ -77,7 +77,10 @@ export abstract class Exchange extends Dependent implements OpenResponse {
   /** After `logWrite`: an error if the request must not be sent, since that would repeat a write. */
   duplicate(): Error | undefined {
     const { write, scope } = this;
-    return write && (newKeyIn(write, scope) ?? duplicateOf(write, scope, this.url));
+    if (!write) return undefined;
+    // The query may hold a time or a signature, which differs for each attempt.
+    const [target] = this.url.split('?', 1);
+    return newKeyIn(write, scope, target) ?? duplicateOf(write, scope, target);
   }
 
   /** Has the request aborted with its scope, until `close`. */

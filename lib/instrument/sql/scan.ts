@@ -11,6 +11,8 @@ export interface Scan {
   ends: 'commit' | 'rollback' | 'maybe' | undefined;
   /** It leaves a transaction open. */
   begins: boolean;
+  /** That transaction cannot write. */
+  readOnly?: true;
 }
 
 const UNKNOWN = '';
@@ -175,6 +177,7 @@ class Scanner {
     // MariaDB's `BEGIN NOT ATOMIC` is a block of statements, and `START REPLICA` no transaction.
     if (isStart ? second !== 'TRANSACTION' : second === 'NOT') return this.unknown();
     this.result.begins = true;
+    while (!tokens.atEnd) if (tokens.next() === 'ONLY') this.result.readOnly = true;
     this.commitsInMysql();
   }
 

@@ -74,7 +74,8 @@ export class SqlSession {
     const scope = sender ?? (storage.getStore() === DETACHED ? undefined : transaction?.opener);
     const late = found.ends === 'commit' && refusalOfLateWrite(transaction?.opener ?? scope);
     if (late) return { reason: late.reason, rollBack: true };
-    const writes = scope && found.tables.some((name) => !scope.runtime.safeToRepeat.hasTable(name));
+    const writes =
+      scope && found.tables.some((name) => !scope.runtime.safeToRepeat.hasTable(name, sql));
     const write = writes ? admitWrite(scope, 'database', found.tables.join()) : undefined;
     if (write && 'reason' in write) return write;
     if (scope) transaction?.admit(scope);
@@ -107,6 +108,7 @@ export class SqlSession {
     if (answer.open ?? scan.begins) {
       this.transaction ??= new Transaction(
         this.unsure && !scan.begins ? this.unsure.opener : scope,
+        scan.readOnly,
       );
     }
     this.unsure = undefined;

@@ -2,6 +2,7 @@ import { Module } from '@nestjs/common';
 import { AttemptTimeoutError, Retryable, RetryContext } from 'nestjs-retryable';
 import { DataSource, type EntityManager } from 'typeorm';
 import { failureOf } from '../../classify/loopback.js';
+import { callee, status } from '../../instrument/http-client/callee.js';
 import { boot } from '../../support/apps.js';
 import { freePort } from '../../support/free-port.js';
 import {
@@ -39,7 +40,47 @@ export function keepsTheRules(database: Database) {
     throw unavailable();
   };
 
+  it('does not take a committed transaction for that of a sibling with nothing to write', async () => {
+    const { call } = await startApp();
+    const { url } = await callee(status(429));
+    const committed = latch();
+    const idle = [1, 2, 3, 4].map(() => call(() => committed.opened));
+    const outcome = await call(async () => {
+      await source.transaction(async (tx) => {
+        for (const tag of 'a b c d'.split(' ')) await tx.query(insert(tag));
+      });
+      committed.open();
+      if (!(await fetch(url, { method: 'POST' })).ok) throw new Error('Throttled');
+    });
+    await Promise.all(idle);
+    expect([outcome, await tags()]).toEqual([failedOn(1), ['a', 'b', 'c', 'd']]);
+  });
+
+  it('retries an attempt that times out in a READ ONLY transaction', async () => {
+    const { call } = await startApp();
+    const [runner, retried] = [source.createQueryRunner(), latch()];
+    await runner.connect();
+    const work = async (run: number) => {
+      if (run > 1) return retried.open();
+      await runner.query('START TRANSACTION READ ONLY');
+      await retried.opened;
+    };
+    expect(await call(work, { attemptTimeout: 300 })).toEqual(succeededOn(2));
+    await runner.query('ROLLBACK').finally(() => runner.release());
+  });
+
   describe('bookkeeping', () => {
+    it("is a session store's table, and not another of that name", async () => {
+      const { call } = await startApp();
+      await source.query('create table if not exists session (sid int, room int)');
+      const into = (column: string) =>
+        thenFailing(() => source.query(`insert into session (${column}) values (1)`));
+      expect([await call(into('sid')), await call(into('room'))]).toEqual([
+        failedOn(3),
+        failedOn(1),
+      ]);
+    });
+
     it('repeats a write to a table in safeToRepeat, and to no other', async () => {
       const { call } = await startApp({ safeToRepeat: { table: 'audit_log' } });
       const log = () => source.query(insert('seen', 'audit_log'));
