@@ -3,10 +3,11 @@ import { readFileSync } from 'node:fs';
 import { Idempotent, MemoryIdempotencyStore } from 'nestjs-retryable/idempotency';
 import { logged, serve } from './apps.js';
 
+const read = (name: string): Record<string, { id: string; record: object }> =>
+  JSON.parse(readFileSync(new URL(`fixtures/${name}.json`, import.meta.url), 'utf8'));
+
 // Written by the first release. Never regenerate it: it also pins ids and fingerprints.
-const fixture: Record<string, { id: string; record: object }> = JSON.parse(
-  readFileSync(new URL('fixtures/records-v1.json', import.meta.url), 'utf8'),
-);
+const fixture = read('records-v1');
 
 class Receipt {
   declare total: bigint;
@@ -67,6 +68,15 @@ it('opens each kind of record of format version 1', async () => {
     new NotFoundException('No such order'),
   );
   await expect(billing.charge('running')).rejects.toMatchObject({ reason: 'inProgress' });
+  await expect(billing.charge('notStored')).rejects.toMatchObject({ reason: 'resultNotStored' });
+});
+
+it('opens a record as the commit of a transactional method leaves it', async () => {
+  const { post, billing } = await openWith(Object.values(read('records-v1-committed')));
+  expect((await post('/orders', { body: { sku: 'A1' } })).json()).toMatchObject({
+    statusCode: 410,
+    reason: 'resultNotStored',
+  });
   await expect(billing.charge('notStored')).rejects.toMatchObject({ reason: 'resultNotStored' });
 });
 
