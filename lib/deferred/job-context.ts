@@ -15,7 +15,8 @@ export function saveContext(
   context: JobContext | undefined,
 ): JobData {
   const trace = jobTracers.get(runtime)?.save();
-  return withContext(trace ? { ...data, trace } : data, name, refusePromise(context?.save()));
+  const saved: unknown = refusePromise(context?.save(), `${name}: context.save()`);
+  return withContext(trace ? { ...data, trace } : data, name, saved);
 }
 
 /** Gives the function that has a method run in the job's context. Throws if that is damaged. */
@@ -29,26 +30,33 @@ export function contextRestorer(
   if (data === undefined && !tracer) return (method) => method;
   return (method) =>
     function (...args) {
-      const work = async (): Promise<void> => {
-        await method.apply(this, args);
-      };
+      const work = async (): Promise<unknown> => method.apply(this, args);
       const restored = data === undefined ? work : () => restore(context!, data, work);
       return tracer ? tracer.run(job.name, job.id!, job.data.trace, restored) : restored();
     };
 }
 
-/** A job must not pass for done because `restore` has dropped its promise. */
-async function restore(
-  context: JobContext,
-  data: unknown,
-  work: () => Promise<void>,
-): Promise<void> {
-  let running: Promise<void> | undefined;
-  await context.restore(data, () => {
+/**
+ * The attempt lasts as long as the method and has its outcome, also if `restore` drops the promise or
+ * fails first. Else a job could pass for done, or run beside its next attempt.
+ */
+async function restore<T>(context: JobContext, data: unknown, work: () => Promise<T>): Promise<T> {
+  let running: Promise<T> | undefined;
+  let tooLate = false;
+  const run = (): Promise<void> => {
+    // The attempt has failed, and a callback of `setTimeout` has nobody to tell of a rejection.
+    if (tooLate) return Promise.resolve();
     running = work();
-    running.catch(() => {});
-    return running;
-  });
+    const done = running.then(() => {});
+    done.catch(() => {});
+    return done;
+  };
+  try {
+    await context.restore(data, run);
+  } finally {
+    tooLate = true;
+    await running?.catch(() => {});
+  }
   if (running) return running;
   throw new RetryConfigError(
     'DeferredRetryModule: context.restore did not call run. Return run().',

@@ -22,7 +22,7 @@ export function jobSpans({ trace, SpanKind, SpanStatusCode }: Api): JobTracer {
       const options = { kind: SpanKind.CONSUMER, root: true, links: linksTo(saved), attributes };
       return trace.getTracer('nestjs-retryable').startActiveSpan(name, options, async (span) => {
         try {
-          await work();
+          return await work();
         } catch (error) {
           span.setAttribute('error.type', summarize(error, classify(error)).name);
           span.setStatus({ code: SpanStatusCode.ERROR });

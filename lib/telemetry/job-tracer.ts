@@ -6,7 +6,7 @@ export interface JobTracer {
   /** Names the running span, if there is one. */
   save(): string | undefined;
   /** `saved` comes from the queue, and may be anything. */
-  run(name: string, id: string, saved: unknown, work: () => Promise<void>): Promise<void>;
+  run<T>(name: string, id: string, saved: unknown, work: () => Promise<T>): Promise<T>;
 }
 
 export const jobTracers = shared('job-tracers', () => new WeakMap<Runtime, JobTracer>());

@@ -14,8 +14,8 @@ const fail = (): never => {
   throw new Error('secret detail');
 };
 const failUntil = (attempt: number) => () => RetryContext.current()!.attempt >= attempt || fail();
-const fixture = (name: string) =>
-  JSON.parse(readFileSync(new URL(`fixtures/${name}.v1.json`, import.meta.url), 'utf8'));
+const fixture = (name: string, version = 1) =>
+  JSON.parse(readFileSync(new URL(`fixtures/${name}.v${version}.json`, import.meta.url), 'utf8'));
 
 /** What `@Deferred` does on every backend. */
 export function deferredContract(server: () => TestServer) {
@@ -497,7 +497,8 @@ export function deferredContract(server: () => TestServer) {
 
   describe('stored jobs', () => {
     /** Puts a record into a new queue by way of BullMQ alone. */
-    async function plant({ id, name, timestamp, data, failedReason }, state: 'due' | 'failed') {
+    async function plant(record, state: 'due' | 'failed', context?: object) {
+      const { id, name, timestamp, data, failedReason } = record;
       const { service, queue } = await start({ module: { worker: false } });
       await service.counts();
       const job = await service.queue.add(name, data, { jobId: id, timestamp });
@@ -509,7 +510,7 @@ export function deferredContract(server: () => TestServer) {
         : (backend ?? scripts).moveToDelayed(id, Date.now(), 0, 'token', {
             fieldsToUpdate: { failedReason },
           }));
-      return start({ module: { queue } });
+      return start({ module: { queue, context } });
     }
 
     it('opens a waiting job of format version 1', async () => {
@@ -549,10 +550,44 @@ export function deferredContract(server: () => TestServer) {
       expect(await service.queue.getWaiting()).toMatchObject([{ name, data }]);
     });
 
+    describe('of format version 2', () => {
+      const tenant = { tenant: 'acme', since: new Date('2026-01-01') };
+      const keeping = (restored: unknown[]) => ({
+        save: () => tenant,
+        restore: (data, run) => (restored.push(data), run()),
+      });
+
+      it('opens a waiting job', async () => {
+        const [record, restored] = [fixture('waiting-job', 2), []];
+        const { runs, reaches } = await plant(record, 'due', keeping(restored));
+        await reaches();
+        expect(runs).toMatchObject([{ args: ['order-9'], attempt: 5, key: record.id }]);
+        expect(restored).toEqual([tenant]);
+      });
+
+      it('opens a dead letter', async () => {
+        const [record, restored] = [fixture('dead-letter', 2), []];
+        const { service, deadLetter, reaches } = await plant(record, 'failed', keeping(restored));
+        expect(await deadLetter()).toMatchObject({ args: ['order-10'], reason: 'notRetryable' });
+        await service.retry(record.id);
+        await reaches();
+        expect(restored).toEqual([tenant]);
+      });
+
+      it('writes it for a call with a context', async () => {
+        const { orders, service } = await start({
+          module: { worker: false, context: keeping([]) },
+        });
+        await orders.notify('order-9');
+        const { trace: _trace, ...data } = fixture('waiting-job', 2).data;
+        expect(await service.queue.getWaiting()).toMatchObject([{ data }]);
+      });
+    });
+
     it('leaves a job of an unknown version as it is, and says so', async () => {
       const { service, runs, logs, reaches } = await start();
       await service.counts();
-      const data = { v: 2, args: '[[1,[]]]' };
+      const data = { v: 3, args: '[[1,[]]]' };
       const { id } = await service.queue.add('Orders.notify', data, { jobId: randomUUID() });
       await reaches({ delayed: 1 });
       expect(await service.queue.getJob(id!)).toMatchObject({ data, attemptsMade: 0 });

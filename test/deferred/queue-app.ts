@@ -57,7 +57,7 @@ export async function startApp(server: TestServer, setup: Setup = {}) {
     async notify(...args: unknown[]) {
       const { attempt, idempotencyKey: key } = RetryContext.current()!;
       runs.push({ args, attempt, key, at: Date.now() });
-      await work?.(...args);
+      return (await work?.(...args)) as void;
     }
   }
 
