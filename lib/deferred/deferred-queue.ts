@@ -94,6 +94,9 @@ export class DeferredQueue {
     const { settings, backend } = this.configured!;
     this.check();
     this.producer.open();
+    // Else the first transactions wait for a connection of ours, which a full pooler cannot give
+    // until they end. A failure is logged, and the first of them asks again.
+    if (backend.queryFor) this.producer.database.identify().catch(() => {});
     if (!settings.worker) return;
     this.consumer = startConsumer(backend, settings, {
       handlerOf: (job) => this.handlerOf(job),
