@@ -1,18 +1,23 @@
-import { Controller, Get, HttpCode, HttpStatus, Param, Post } from '@nestjs/common';
+import { Controller, Get, HttpCode, HttpStatus, Param, Post, Query } from '@nestjs/common';
 import { DeferredRetryService, type DeferredCounts } from 'nestjs-retryable/deferred';
-import { OrderNotifier } from './order-notifier.js';
+import { PaymentsService } from './payments.service.js';
 
 @Controller()
 export class PaymentsController {
   constructor(
-    private readonly notifier: OrderNotifier,
+    private readonly payments: PaymentsService,
     private readonly deferred: DeferredRetryService,
   ) {}
 
   @Post('payments/:orderId')
   @HttpCode(HttpStatus.ACCEPTED)
-  async pay(@Param('orderId') orderId: string): Promise<void> {
-    await this.notifier.notifyPaid(orderId);
+  pay(@Param('orderId') orderId: string, @Query('card') card?: string): Promise<void> {
+    return this.payments.take(orderId, card);
+  }
+
+  @Get('payments')
+  paidOrders(): Promise<string[]> {
+    return this.payments.paidOrders();
   }
 
   @Get('notifications')

@@ -2,13 +2,15 @@ import { HttpModule } from '@nestjs/axios';
 import { Module, type DynamicModule } from '@nestjs/common';
 import { RetryModule } from 'nestjs-retryable';
 import { DeferredRetryModule } from 'nestjs-retryable/deferred';
+import { Pool } from 'pg';
 import { OrderNotifier } from './order-notifier.js';
 import { PaymentsController } from './payments.controller.js';
+import { PaymentsService } from './payments.service.js';
 
 @Module({
   imports: [RetryModule.forRoot()],
   controllers: [PaymentsController],
-  providers: [OrderNotifier],
+  providers: [OrderNotifier, PaymentsService],
 })
 export class PaymentsModule {
   static using(databaseUrl: string, ordersUrl: string): DynamicModule {
@@ -24,6 +26,7 @@ export class PaymentsModule {
           pollInterval: '100ms',
         }),
       ],
+      providers: [{ provide: Pool, useFactory: () => new Pool({ connectionString: databaseUrl }) }],
     };
   }
 }

@@ -8,6 +8,7 @@ import { startService, stop } from '../stage/service.js';
 import { startSubprocess, type Subprocess } from '../stage/subprocess.js';
 
 const PAYMENTS = 20;
+const DECLINED = 5;
 
 export function startDatabase(): Promise<Subprocess> {
   // Optimising the WebAssembly would cost more than so short a run gains from it.
@@ -28,6 +29,11 @@ export async function payments(report: Report, database: Subprocess): Promise<vo
   const first = await startPayments();
   const answers = await atOnce(PAYMENTS, (id) => statusOf(`${first.url}/payments/${id}`, 'POST'));
   const taken = answers.filter((status) => status === 202).length;
+  report.say(`Rolling back ${DECLINED} more, each after its notification was stored ...`);
+  const refusals = await atOnce(DECLINED, (id) =>
+    statusOf(`${first.url}/payments/${PAYMENTS + id}?card=expired`, 'POST'),
+  );
+  const rolledBack = refusals.filter((status) => status === 402).length;
   await until('notifications fail', () => network.counts.cutOff >= PAYMENTS);
 
   report.say('Killing the payment process, and starting another ...');
@@ -39,17 +45,26 @@ export async function payments(report: Report, database: Subprocess): Promise<vo
     drained(second),
     () => `${paid.length} orders marked paid`,
   );
+  const committed = (await (await fetch(`${second.url}/payments`)).json()) as string[];
   await second.kill();
   await stop(orders);
 
   report.bars('Counted by the two services', [
     ['payments taken', taken],
+    ['payments rolled back', rolledBack],
     ['requests lost in the outage', network.counts.cutOff],
     ['requests received', network.counts.received],
     ['replies dropped', network.counts.repliesDropped],
     ['orders marked paid', paid.length],
   ]);
-  report.check('No payment is lost', taken === PAYMENTS && new Set(paid).size === taken);
+  report.check(
+    'No payment is lost',
+    taken === PAYMENTS && committed.length === taken && committed.every((id) => paid.includes(id)),
+  );
+  report.check(
+    'No order is marked paid after a rollback',
+    rolledBack === DECLINED && paid.every((id) => committed.includes(id)),
+  );
   report.check('No order is marked paid twice', new Set(paid).size === paid.length);
   report.check('No notification is left as a dead letter', deadLetters === 0);
 }
