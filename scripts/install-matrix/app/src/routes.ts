@@ -7,6 +7,7 @@ import {
   Idempotent,
   MemoryIdempotencyStore,
 } from 'nestjs-retryable/idempotency';
+import { joinTransaction } from 'nestjs-retryable/transaction';
 import { serve } from './serve.js';
 
 void test('a timeout is 504, and a refusal 503', async (t) => {
@@ -54,3 +55,9 @@ void test('an @Idempotent route runs once for each key', async (t) => {
   assert.deepEqual(await post('a'), [201, { order: 1 }, 'true']);
   assert.deepEqual(await post('b'), [201, { order: 2 }, null]);
 });
+
+void test('joinTransaction loads with no database client, and refuses what is none', () =>
+  assert.rejects(
+    joinTransaction({}, () => {}),
+    /not that of a known client/,
+  ));
