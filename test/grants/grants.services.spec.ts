@@ -134,7 +134,7 @@ it('lets a worker retry, take over a stalled job, and keep and mend dead letters
   await deadLetter();
   expect(await service.remove(id)).toBe(true);
   await reaches();
-  expect(runs.map(({ args }) => args[0]).sort()).toEqual(
+  expect(runs.map(({ args }) => args[0] as string).sort()).toEqual(
     ['flaky', 'missing', 'stalled'].flatMap((what) => [what, what]),
   );
   expect(logs.join()).not.toContain('The backend reports');
