@@ -18,6 +18,8 @@ export interface Statements {
   /** Looks for the entries with this tag. */
   find(tag: string): PromiseLike<unknown>;
   run(sql: string): PromiseLike<unknown>;
+  /** The client's own object. */
+  handle?: any;
 }
 
 /** On a pool of two connections. */
@@ -29,7 +31,7 @@ export interface Client extends Statements {
 }
 
 export type Connect = (url: string) => Promise<Client>;
-type Query = (sql: string, values?: string[]) => Promise<unknown>;
+type Query = ((sql: string, values?: string[]) => Promise<unknown>) & { target?: object };
 
 const ignore = () => {};
 
@@ -40,8 +42,9 @@ function client<Handle>(
   close: () => Promise<unknown>,
 ): Client {
   return {
+    handle: root,
     ...statements(root),
-    transaction: (work) => transaction((handle) => work(statements(handle))),
+    transaction: (work) => transaction((handle) => work({ handle, ...statements(handle) })),
     close,
   };
 }
@@ -68,6 +71,7 @@ function byHand(
   return client<Query>(
     onPool ?? ((sql, values) => using((query) => query(sql, values), 'select 1')),
     (query) => ({
+      handle: query.target,
       insert: (tag) => query(`insert into entry (tag) values (${mark})`, [tag]),
       find: (tag) => query(`select * from entry where tag = ${mark}`, [tag]),
       run: (sql) => query(sql),
@@ -90,11 +94,12 @@ export function pgPool(url: string, options: pg.PoolConfig = {}) {
 function viaPg(queryOn: (target: any) => Query, { usesPool = true } = {}): Connect {
   return async (url) => {
     const pool = pgPool(url);
+    const on = (target: object) => Object.assign(queryOn(target), { target });
     const acquire = async () => {
       const connection = await pool.connect();
-      return { query: queryOn(connection), release: (broken) => connection.release(broken) };
+      return { query: on(connection), release: (broken) => connection.release(broken) };
     };
-    return byHand('$1', acquire, () => pool.end(), usesPool ? queryOn(pool) : undefined);
+    return byHand('$1', acquire, () => pool.end(), usesPool ? on(pool) : undefined);
   };
 }
 
