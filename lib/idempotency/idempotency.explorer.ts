@@ -33,7 +33,8 @@ export class IdempotencyExplorer implements OnModuleInit {
     }
   }
 
-  onModuleInit(): void {
+  async onModuleInit(): Promise<void> {
+    let joining: IdempotentMethod | undefined;
     const names = new Map<string, { method: IdempotentMethod; owner: Owner }>();
     for (const { subject, declarations } of discover<IdempotentMethod>(this.modules, IDEMPOTENT)) {
       if (!Object.hasOwn(subject, 'constructor')) {
@@ -52,13 +53,14 @@ export class IdempotencyExplorer implements OnModuleInit {
           );
         }
         names.set(name, first);
-        // Now, as the store may share a pool whose every connection will be in a waiting transaction.
-        if (method.options.transactional) this.keeper.prepareToJoin(method).catch(() => {});
+        if (method.options.transactional) joining ??= method;
       }
     }
     const { httpAdapter } = this.adapterHost;
     if (this.hasRoutes && httpAdapter?.getType() === 'fastify')
       addSendHook(httpAdapter.getInstance());
+    // Now, as the store may share a pool whose every connection will be in a waiting transaction.
+    if (joining) await this.keeper.prepareToJoin(joining).catch(() => {});
   }
 }
 
