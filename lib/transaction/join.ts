@@ -1,4 +1,4 @@
-import { AsyncLocalStorage } from 'node:async_hooks';
+import { AsyncLocalStorage, AsyncResource } from 'node:async_hooks';
 import { DETACHED } from '../context/detached.js';
 import { lastCommitsIn } from '../context/writes/last-commit.js';
 import { storage } from '../context/scope.js';
@@ -47,5 +47,10 @@ export function currentTransaction(
   if (storage.getStore() === DETACHED && !join?.wasDetached) return undefined;
   if (join) return join.transaction;
   const handle = source?.();
-  return handle === undefined || handle === null ? undefined : new JoinedTransaction(handle);
+  if (handle === undefined || handle === null) return undefined;
+  // Bound, since a route's response is made in another context.
+  return new JoinedTransaction(
+    handle,
+    AsyncResource.bind(() => source!() === handle),
+  );
 }

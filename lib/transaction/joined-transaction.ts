@@ -12,16 +12,16 @@ const PROBLEMS = {
   ended:
     'has ended, since the callback of joinTransaction has returned. Await the call inside it, or make it in RetryContext.detached().',
   elsewhere:
-    'is on another database than the queue or the store. Keep both in one PostgreSQL database, or make the call after the commit.',
+    'is on another database than the queue or the store, or not on PostgreSQL. Keep both in one PostgreSQL database, or make the call after the commit.',
 };
 
 /** What TypeORM, Prisma, Knex and MikroORM say of a statement that comes too late. */
 const HAS_ENDED =
-  /runner already released|Transaction (?:already closed|not found|query already complete)/i;
+  /runner already released|Transaction (?:already closed|not found|query already complete|is already (?:committed|rolled back))/i;
 /** Our schema, function or table is missing there, or the server cannot read PostgreSQL's SQL. */
 const NOT_OURS = /^(?:3F000|42883|42P01|42000|SQLITE_ERROR)$/;
 
-export function joinError(problem: keyof typeof PROBLEMS, cause?: unknown): RetryConfigError {
+function joinError(problem: keyof typeof PROBLEMS, cause?: unknown): RetryConfigError {
   return new RetryConfigError(`The transaction's handle ${PROBLEMS[problem]}`, { cause });
 }
 
@@ -46,15 +46,27 @@ export class Database {
 
 /** A transaction of the user's, in which the library runs statements of its own. */
 export class JoinedTransaction {
-  ended = false;
+  private ended = false;
   private readonly client: NonNullable<ReturnType<typeof clientOf>>;
   private readonly pending = new Set<Promise<unknown>>();
 
-  constructor(readonly handle: unknown) {
+  /** `isRunning` is for a handle that outlives its transaction, as a client of a pool does. */
+  constructor(
+    readonly handle: unknown,
+    private readonly isRunning: () => boolean = () => true,
+  ) {
     const client = clientOf(handle);
     if (!client) throw joinError('unknown');
     if (!client.mayBeOpen(handle)) throw joinError('none');
     this.client = client;
+  }
+
+  get isOpen(): boolean {
+    return !this.ended && this.handleIsOpen;
+  }
+
+  private get handleIsOpen(): boolean {
+    return this.isRunning() && this.client.mayBeOpen(this.handle);
   }
 
   /** Keeps the transaction from ending until `work` has settled, even if nobody awaits that. */
@@ -91,6 +103,8 @@ export class JoinedTransaction {
   }
 
   private async send(sql: string, database: Database): Promise<Rows[number]> {
+    // If nobody awaits the call, the connection may by now be in another's transaction.
+    if (!this.handleIsOpen) throw joinError('none');
     try {
       const result = await this.client.run(this.handle, sql);
       return (Array.isArray(result) ? result : result.rows)[0];

@@ -1,11 +1,13 @@
+export type Step = 'firstWrite' | 'commit';
+
 /** For a method which has declared that one commit is its last effect, and whose record that marks done. */
 export interface LastCommit {
   /** False once the record has its outcome. A timer that the method has started keeps its context for good. */
   readonly awaited: boolean;
   /** The method has joined a transaction. Gives what is to be done when its work there has ended. */
   join(transaction: object): Promise<() => Promise<void>>;
-  /** A pg client is about to commit writes. Gives what must be done in its transaction first, if anything. */
-  beforeCommit(client: object): Promise<void> | undefined;
+  /** Does what must come before `step` in the transaction of a pg client, if that is the method's. */
+  before(step: Step, client: object, isOpen: () => boolean): Promise<void>;
 }
 
 interface Run {

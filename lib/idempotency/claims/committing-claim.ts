@@ -1,4 +1,4 @@
-import type { LastCommit } from '../../context/writes/last-commit.js';
+import type { LastCommit, Step } from '../../context/writes/last-commit.js';
 import { JoinedTransaction } from '../../transaction/joined-transaction.js';
 import { encodeDone, type StoredResult } from '../record.js';
 import type { JoinableRecords } from '../stores/joinable-records.js';
@@ -11,6 +11,8 @@ export class CommittingClaim extends LeasedClaim implements LastCommit {
   awaited = true;
   /** From here on the record's row may be locked, or say "done", and only a commit can tell which. */
   private marked = false;
+  /** The transaction that took the row's lock before its work. */
+  private locker: JoinedTransaction | undefined = undefined;
   private joinsByHand = false;
   private readonly done = encodeDone(this.fingerprint);
 
@@ -26,23 +28,17 @@ export class CommittingClaim extends LeasedClaim implements LastCommit {
     return this.joinsByHand || this.marked;
   }
 
-  /**
-   * The mark comes last, so that the row stays free while the work runs. But a transaction that sees a
-   * snapshot could not then change a row whose lease has been renewed, so there it comes first.
-   */
   async join(transaction: JoinedTransaction): Promise<() => Promise<void>> {
     this.joinsByHand = true;
-    const marked = await this.mark(transaction, true);
-    return async () => (marked ? undefined : this.markOrFail(transaction));
+    await this.markFirst(transaction);
+    return async () => (this.locker === transaction ? undefined : this.markLast(transaction));
   }
 
-  /** The module's `transaction` has no callback whose end could be awaited. */
-  beforeCommit(client: object): Promise<void> | undefined {
-    const { transaction } = this.host.settings;
-    if (this.joinsByHand || !transaction) return undefined;
-    return (async () => {
-      if (transaction()) await this.markOrFail(new JoinedTransaction(client));
-    })();
+  /** The module's `transaction` has no callback whose start and end could be awaited. */
+  async before(step: Step, client: object, isOpen: () => boolean): Promise<void> {
+    if (this.joinsByHand || !this.host.settings.transaction?.()) return;
+    const transaction = new JoinedTransaction(client, isOpen);
+    await (step === 'firstWrite' ? this.markFirst(transaction) : this.markLast(transaction));
   }
 
   override finish(outcome: StoredResult): Promise<void> {
@@ -60,20 +56,39 @@ export class CommittingClaim extends LeasedClaim implements LastCommit {
       const other = await super.put(record, ttlMs);
       return other === this.done ? undefined : other;
     }
-    // No renewal is needed now: if the lease is lost after a rollback, the next mark fails.
-    const from: [string, string] = [this.text, this.done];
-    if (record !== this.text)
-      await this.records.replaceOutside({ id: this.id, from, to: record, ttlMs });
+    const { id, text, done, records } = this;
+    // A renewal is for after a rollback, and must not undo a commit's mark.
+    const isRenewal = record === text;
+    const change = { id, to: record, ttlMs };
+    if (await records.replaceUnlessLocked({ ...change, from: isRenewal ? [text] : [text, done] }))
+      return undefined;
+    if (!isRenewal) await records.replaceCommitted({ ...change, from: [done] });
     return undefined;
   }
 
-  protected override remove(): Promise<void> {
+  protected override async remove(): Promise<void> {
     if (!this.marked) return super.remove();
-    return this.records.replaceOutside({ id: this.id, from: [this.text], to: this.text, ttlMs: 0 });
+    const { id, text } = this;
+    await this.records.replaceUnlessLocked({ id, from: [text], to: text, ttlMs: 0 });
   }
 
-  private async markOrFail(transaction: JoinedTransaction): Promise<void> {
+  /**
+   * The mark comes last, so that the row stays free while the work runs. But a transaction that sees a
+   * snapshot could not then change a row whose lease has been renewed, so there it comes first.
+   */
+  private async markFirst(transaction: JoinedTransaction): Promise<void> {
+    if (this.isLockedBeside(transaction)) return;
+    if (await this.mark(transaction, true)) this.locker = transaction;
+  }
+
+  private async markLast(transaction: JoinedTransaction): Promise<void> {
+    if (this.isLockedBeside(transaction)) return;
     if (!(await this.mark(transaction, false))) throw leaseLost();
+  }
+
+  /** A transaction inside the locker's, as for an audit log, would wait for ever. Its commit is not the last. */
+  private isLockedBeside({ handle }: JoinedTransaction): boolean {
+    return this.locker !== undefined && this.locker.handle !== handle && this.locker.isOpen;
   }
 
   private async mark(transaction: JoinedTransaction, onlyInSnapshot: boolean): Promise<boolean> {

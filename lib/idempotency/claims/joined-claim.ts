@@ -1,7 +1,6 @@
-import { currentTransaction } from '../../transaction/join.js';
 import type { JoinedTransaction } from '../../transaction/joined-transaction.js';
 import { encodeDone, encodeResult, type StoredResult } from '../record.js';
-import type { JoinableRecords } from '../stores/joinable-records.js';
+import type { JoinableRecords, Replacement } from '../stores/joinable-records.js';
 import { Claim, type Subject } from './claim.js';
 import type { ClaimHost } from './leased-claim.js';
 
@@ -47,10 +46,8 @@ export class JoinedClaim extends Claim {
   /** A route's response is made after the transaction around it has ended. */
   private async replace(to: string, ttlMs: number): Promise<void> {
     const { transaction, records } = this;
-    const change = { id: this.id, from: [this.done] as [string], to, ttlMs };
-    const current = currentTransaction(this.host.settings.transaction);
-    if (transaction.ended || current?.handle !== transaction.handle)
-      return records.replaceOutside(change);
-    await transaction.hold(() => records.replace(transaction, change));
+    const change: Replacement = { id: this.id, from: [this.done], to, ttlMs };
+    if (transaction.isOpen) await transaction.hold(() => records.replace(transaction, change));
+    else await records.replaceCommitted(change);
   }
 }

@@ -62,9 +62,18 @@ export class JoinableRecords {
   }
 
   /** Leaves alone a record that an open transaction holds: only its end can say what the record is. */
-  async replaceOutside(change: Replacement): Promise<void> {
-    const text = plain(this.statements.replace({ lock: 'SKIP LOCKED' }));
-    await runDetached(() => this.query(text, valuesOf(change)));
+  replaceUnlessLocked(change: Replacement): Promise<boolean> {
+    return this.replaceOutside(change, 'SKIP LOCKED');
+  }
+
+  /** For a record that only a commit can have left. Whoever holds it is a duplicate, which soon lets go. */
+  replaceCommitted(change: Replacement): Promise<boolean> {
+    return this.replaceOutside(change);
+  }
+
+  private async replaceOutside(change: Replacement, lock?: string): Promise<boolean> {
+    const text = plain(this.statements.replace({ lock }));
+    return (await runDetached(() => this.query(text, valuesOf(change)))).length > 0;
   }
 
   // Detached, since a record is no write of the call's.

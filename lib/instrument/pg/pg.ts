@@ -43,8 +43,8 @@ function patchClient(patches: Patches, { prototype }: { prototype: object }): vo
     const marking =
       sql && patches.tryStep(() => sessions.get(client)?.markRecordsBefore(sql, client));
     if (!marking) return give();
-    const result = marking.then(give, (reason: unknown) =>
-      withhold(client, args, { reason, rollBack: true }),
+    const result = marking.then((withheld) =>
+      withheld ? withhold(client, args, withheld) : give(),
     );
     return isSubmittable(args[0]) ? args[0] : callbackIn(args) ? undefined : result;
   });

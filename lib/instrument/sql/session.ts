@@ -2,12 +2,13 @@ import { DETACHED } from '../../context/detached.js';
 import { refusalOfLateWrite } from '../../context/refusal.js';
 import { storage, type Scope } from '../../context/scope.js';
 import { sentAs } from '../../context/writes/joined-writes.js';
-import { lastCommitsIn } from '../../context/writes/last-commit.js';
 import { admitWrite } from '../../context/writes/late-writes.js';
 import { noteOwnFailure, Transaction } from '../../context/writes/transaction.js';
 import { noteNoWrite, type WatchedWrite } from '../../context/writes/watched-write.js';
 import { beginWrite, type Write } from '../../context/writes/write.js';
 import { currentSender } from '../../wire/sender.js';
+import { RecordMarks } from './record-marks.js';
+import { isWriteIn } from './is-write.js';
 import { mayBegin, scan, type Scan } from './scan.js';
 import type { Dialect } from './tokens.js';
 
@@ -59,6 +60,7 @@ export class SqlSession {
   /** Until the next answer: a transaction that may have been committed, or may go on, as after `CALL`. */
   private unsure: Transaction | undefined = undefined;
   private readonly pending = new Set<Statement>();
+  private readonly marks = new RecordMarks();
   private closed = false;
 
   constructor(private readonly dialect: Dialect) {}
@@ -74,8 +76,7 @@ export class SqlSession {
     const scope = sender ?? (storage.getStore() === DETACHED ? undefined : transaction?.opener);
     const late = found.ends === 'commit' && refusalOfLateWrite(transaction?.opener ?? scope);
     if (late) return { reason: late.reason, rollBack: true };
-    const writes =
-      scope && found.tables.some((name) => !scope.runtime.safeToRepeat.hasTable(name, sql));
+    const writes = scope && isWriteIn(scope, found, sql);
     const write = writes ? admitWrite(scope, 'database', found.tables.join()) : undefined;
     if (write && 'reason' in write) return write;
     if (scope) transaction?.admit(scope);
@@ -89,14 +90,15 @@ export class SqlSession {
     return statement;
   }
 
-  /** If `sql` is the commit that is to mark idempotency records done, has them marked through `client`. */
-  markRecordsBefore(sql: string, client: object): Promise<unknown> | undefined {
+  /**
+   * If idempotency records are to be marked done before `sql`, has that done through `client`. Gives
+   * what `sql` must wait for, which is also any such work for an earlier statement.
+   */
+  markRecordsBefore(sql: string, client: object): Promise<Withheld | undefined> | undefined {
     const { transaction } = this;
-    if (!transaction?.hasWrites || transaction.dead) return undefined;
-    const commits = lastCommitsIn(transaction.opener);
-    if (commits.length === 0 || scan(sql, this.dialect).ends !== 'commit') return undefined;
-    const marks = commits.flatMap((each) => each.beforeCommit(client) ?? []);
-    return marks.length > 0 ? Promise.all(marks) : undefined;
+    if (!transaction) return undefined;
+    const isOpen = (): boolean => this.transaction === transaction && !this.closed;
+    return this.marks.before(sql, transaction, client, isOpen);
   }
 
   answered(statement: Statement, answer: Answer): void {
