@@ -3,13 +3,8 @@ import { field, numberField, textField } from '../../classify/field.js';
 import { noteNoWrite } from '../../context/writes/watched-write.js';
 import { driver, inThisScope, keepContext } from '../driver.js';
 import { ignoreErrors, spyOnEvents, type AnyMethod, type Patches } from '../patch.js';
-import {
-  SqlSessions,
-  type Answer,
-  type Fate,
-  type Statement,
-  type Withheld,
-} from '../sql/session.js';
+import { SqlSessions, type Answer, type Fate, type Statement } from '../sql/session.js';
+import type { Withheld } from '../sql/withheld.js';
 
 interface Connection {
   /** That of the last answer. Older versions have it only in the result of a write. */

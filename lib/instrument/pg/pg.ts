@@ -2,7 +2,8 @@ import { field, textField } from '../../classify/field.js';
 import { noteNoWrite } from '../../context/writes/watched-write.js';
 import { driver, inThisScope, keepContext } from '../driver.js';
 import { ignoreErrors, type AnyMethod, type Patches } from '../patch.js';
-import { SqlSessions, type Fate, type Statement, type Withheld } from '../sql/session.js';
+import { SqlSessions, type Fate, type Statement } from '../sql/session.js';
+import type { Withheld } from '../sql/withheld.js';
 import { callbackIn, follow, isSubmittable, sqlOf, withCallback } from './query-forms.js';
 
 interface Client {

@@ -5,7 +5,7 @@ import { lastCommitsIn, type Step } from '../../context/writes/last-commit.js';
 import type { Transaction } from '../../context/writes/transaction.js';
 import { isWriteIn } from './is-write.js';
 import { scan } from './scan.js';
-import type { Withheld } from './session.js';
+import type { Withheld } from './withheld.js';
 
 type Turn = Promise<Withheld | undefined>;
 

@@ -11,16 +11,7 @@ import { RecordMarks } from './record-marks.js';
 import { isWriteIn } from './is-write.js';
 import { mayBegin, scan, type Scan } from './scan.js';
 import type { Dialect } from './tokens.js';
-
-/** Why a statement must not be sent. */
-export interface Withheld {
-  readonly reason: unknown;
-  /**
-   * It is a `COMMIT`: send a `ROLLBACK` before giving the error. Knex would give the connection back
-   * to its pool as it is, for the next user to commit.
-   */
-  readonly rollBack?: boolean;
-}
+import type { Withheld } from './withheld.js';
 
 export interface Statement {
   readonly scan: Scan;
