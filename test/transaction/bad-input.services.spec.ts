@@ -45,7 +45,7 @@ async function start(alsoAt: string[] = []) {
   }
   return async (join: Join, cause: string) => {
     let runs = 0;
-    const run = () => void runs++;
+    const run = () => runs++;
     await expect(join(() => orders.notify())).rejects.toThrow(cause);
     await expect(join(() => pay('k', run))).rejects.toThrow(cause);
     await expect(pay('k', () => join(run))).rejects.toThrow(cause);

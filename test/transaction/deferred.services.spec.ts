@@ -64,7 +64,7 @@ describe.each(WAYS)('@Deferred in a transaction of %s', (_, open) => {
       await orders.notify('after');
     });
     await reaches();
-    expect(runs.map(({ args }) => args[0]).sort()).toEqual(['after', 'before']);
+    expect(runs.map(({ args }) => String(args[0])).sort()).toEqual(['after', 'before']);
   });
 
   it('is no write once rolled back, and is one if the commit may have happened', async () => {
