@@ -26,6 +26,7 @@ import { decodeValue, encodeValue } from './stored-value.js';
 export const RECORD_KEEPER: unique symbol = Symbol.for('nestjs-retryable.record-keeper');
 
 const CLEARING_INTERVAL_MS = 60_000;
+const WAITS_FOR_RESULT_MS = [10, 40, 150, 300, 500];
 
 /** One call of an `@Idempotent` method. */
 export interface Use {
@@ -52,6 +53,17 @@ export class RecordKeeper implements ClaimHost {
 
   /** A claim if the method is to run, or else what it did before. */
   async open(use: Use, input: unknown): Promise<Claim | StoredResult> {
+    let found = await this.look(use, input);
+    // A commit has marked it done, and its holder stores the result a moment later, unless it has died.
+    for (const ms of WAITS_FOR_RESULT_MS) {
+      if (!('holder' in found)) break;
+      await new Promise((resolve) => setTimeout(resolve, ms));
+      found = await this.look(use, input);
+    }
+    return found;
+  }
+
+  private async look(use: Use, input: unknown): Promise<Claim | StoredResult> {
     const { method, name, scope, key } = use;
     const { unreadable, ...fingerprint } = fingerprintOrRefuse(input);
     const ttlMs = method.options.ttl ?? this.settings.ttl;

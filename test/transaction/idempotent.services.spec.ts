@@ -389,3 +389,20 @@ describe('@Transactional', () => {
     await expectOneCharge();
   });
 });
+
+describe('a duplicate that comes between the commit and the result', () => {
+  const way = useWay(byHand('pg'), () => database.proxy.url);
+
+  it('gets the result', async () => {
+    const { pay } = await start(way);
+    let duplicate: Promise<unknown> | undefined;
+    await pay('k', async () => {
+      await way.joined(charge);
+      duplicate = pay('k', neverRuns);
+      await sleep(50);
+      return RECEIPT;
+    });
+    expect(await duplicate).toBe(RECEIPT);
+    await expectOneCharge();
+  });
+});
