@@ -16,6 +16,11 @@ export class AttemptContext {
     return this.#scope.number;
   }
 
+  /** The name of the dependency that this attempt is for. Undefined in a fallback, and outside any call. */
+  get dependency(): string | undefined {
+    return this.#scope.dependencyName;
+  }
+
   /** Aborts when the attempt runs out of time or is cancelled. */
   get signal(): AbortSignal {
     return this.#scope.signal;

@@ -85,6 +85,10 @@ export abstract class Scope {
     return false;
   }
 
+  get dependencyName(): string | undefined {
+    return undefined;
+  }
+
   /** A later attempt of its call, or the fallback, has begun. */
   get superseded(): boolean {
     return false;

@@ -74,7 +74,7 @@ export class ActiveJobs {
     const { job, handler } = active;
     // A fetch may have been under way when the worker stopped.
     if (this.ending || active.takenAway) return { to: 'wait', ms: 0 };
-    const atMostOnce = handler.plan.policy.idempotent === false;
+    const atMostOnce = handler.plan.current.policy.idempotent === false;
     if (atMostOnce && begunRuns(job) > 0) {
       return giveUp(job, 'unsafeWrite', 'Its worker went silent, and it is idempotent: false');
     }

@@ -1,20 +1,22 @@
 import { Backoff } from '../backoff/backoff.js';
-import { Plan } from '../engine/plan.js';
+import type { Plan } from '../engine/plan.js';
 import type { Runtime } from '../context/runtime.js';
 import type { Binding } from '../nest/binding.js';
 import { ownerOf, type Owner, type Site } from '../nest/decorated-method.js';
-import { checkFallback } from '../nest/retryable-method.js';
 import type { RetryableOptions } from '../policy/options.js';
 import type { Layer } from '../policy/policy-book.js';
 import type { Policy } from '../policy/policy.js';
 import { callReaders, readCallOptions } from '../policy/read-policy.js';
+import { readName } from '../settings/readers.js';
 import { Setting, type Reader } from '../settings/setting.js';
 import { readStoredName } from './deferred-retry.options.js';
 
-type InProcessOnly = 'retryAt' | 'detached' | 'hedge' | 'budget' | 'maxRetryAfter';
+type InProcessOnly = 'policy' | 'retryAt' | 'detached' | 'hedge' | 'budget' | 'maxRetryAfter';
 
 /** As for `@Retryable`, but by default 30 attempts, with exponential waits from 1 s to 1 h. */
 export interface DeferredOptions extends Omit<RetryableOptions, InProcessOnly> {
+  /** The named policy that the other options override. */
+  policy?: string;
   /** The name under which jobs are stored; it survives a rename. Default: `Class.method`. */
   name?: string;
 }
@@ -41,6 +43,7 @@ const notForJobs: Reader<never> = (value, setting) =>
 
 const readers = {
   ...callReaders,
+  policy: readName,
   name: readStoredName,
   retryAt: notForJobs,
   detached: notForJobs,
@@ -83,8 +86,7 @@ export class DeferredMethod {
     const name = binding.freeName(this.site.nameIn(owner));
     const setting = new Setting(name);
     const layers = binding.book.layers(this.policyName, this.options, setting, [DEFAULTS]);
-    plan = new Plan(binding.runtime, name, [...layers, FIXED], setting);
-    checkFallback(plan, instance);
+    plan = binding.planToKeep(name, [...layers, FIXED], setting, instance);
     binding.plans.set(name, plan);
     this.plans.set(binding.runtime, plans.set(owner, plan));
     return plan;

@@ -3,6 +3,7 @@ import { errorsWithin } from '../classify/causes.js';
 import { storage } from '../context/scope.js';
 import { hasWritten } from '../context/writes/write-log.js';
 import { Call, type Method, type Scheduler } from '../engine/call.js';
+import { Failover } from '../engine/failover.js';
 import type { Plan } from '../engine/plan.js';
 import { run } from '../engine/retry.js';
 import { CallCancelledError } from '../errors/errors.js';
@@ -37,13 +38,15 @@ export type Move =
 /** Takes a job once round the retry loop, and leaves the loop where it would wait. */
 export async function runJob(active: ActiveJob): Promise<Move> {
   const { job, handler } = active;
-  const { attempts, since, waitMs } = currentProgress(job);
+  const { attempts, since, waitMs, failover } = currentProgress(job);
   const { plan, instance, method } = handler;
   const call = new Call(plan, instance, method, [], followPromise, true);
   Object.assign(call, { attempts, idempotencyKey: job.id, lastWaitMs: waitMs });
+  if (failover) call.failover = new Failover(call, failover);
   const progressAfter = (error: unknown): Progress => ({
     attempts: call.attempts,
     since,
+    failover: call.failover?.progress,
     error: toStoredError(error),
   });
   let restore: Scheduler['restore'];

@@ -4,6 +4,7 @@ import type { Job } from 'bullmq';
 import { classify } from '../classify/classify.js';
 import { field, isObject, numberField } from '../classify/field.js';
 import { summarize, type ErrorSummary } from '../classify/summary.js';
+import type { FailoverProgress } from '../engine/failover.js';
 import type { DeadLetterReason } from '../metrics/events.js';
 import { deserialize, serialize } from '../serialization/serialization.js';
 
@@ -29,6 +30,8 @@ export interface Progress {
   since: number;
   /** The wait after the last attempt. */
   waitMs?: number;
+  /** With a list of dependencies: that of the last attempt, and whether a keyed write keeps it there. */
+  failover?: FailoverProgress;
   /** Set once the job is a dead letter. */
   reason?: DeadLetterReason;
   error?: StoredError;

@@ -7,7 +7,7 @@ import { mayBeQueued } from '../context/writes/borrowed.js';
 import { beginWrite } from '../context/writes/write.js';
 import { AttemptTimeoutError, DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
-import type { Admission, Dependency, Outcome } from '../protection/dependency.js';
+import type { Admission, Dependency, Fault, Outcome } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Plan } from './plan.js';
 
@@ -28,8 +28,9 @@ export class Attempt extends Scope {
   startedAt = 0;
   /** The limit from above when it started. A write of its own may lift that. */
   startedUnder: TimeLimit | undefined = undefined;
-  /** Until the attempt is reported to it. */
   dependency: Dependency | undefined = undefined;
+  /** Its dependency has been told how it went. */
+  reported = false;
   /** Until the method has settled: one that timed out and runs on still takes up its bulkhead slot. */
   admission: Admission | undefined = undefined;
   /** Stops what the method returned, and wakes the loop. */
@@ -56,6 +57,10 @@ export class Attempt extends Scope {
 
   override get forbidsLateWrites(): boolean {
     return !this.untracked;
+  }
+
+  override get dependencyName(): string | undefined {
+    return this.dependency?.name;
   }
 
   override get superseded(): boolean {
@@ -94,11 +99,11 @@ export class Attempt extends Scope {
   }
 
   /** Tells the dependency's gates and budget how the attempt went. Only the first report counts. */
-  report(outcome: Outcome): void {
-    const { dependency } = this;
-    this.dependency = undefined;
-    this.admission?.report(outcome, this.startedAt);
-    dependency?.budget?.record(outcome, this.number > 1);
+  report(outcome: Outcome, fault?: Fault): void {
+    if (this.reported) return;
+    this.reported = true;
+    this.admission?.report(outcome, this.startedAt, fault);
+    this.dependency?.budget?.record(outcome, this.number > 1);
     this.releaseIfDone();
   }
 
@@ -145,7 +150,7 @@ export class Attempt extends Scope {
 
   private releaseIfDone(): void {
     const { admission } = this;
-    if (admission === undefined || this.dependency || !(this.ended || this.untracked)) return;
+    if (admission === undefined || !this.reported || !(this.ended || this.untracked)) return;
     this.admission = undefined;
     admission.release();
   }

@@ -8,6 +8,7 @@ import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission, Dependency, RetryBudget } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
+import type { Failover } from './failover.js';
 import type { Failure } from './failure.js';
 import type { Plan } from './plan.js';
 
@@ -48,6 +49,8 @@ export class Call implements Operation, Dependent {
   activity: { readonly flagged?: boolean; abort(aborted: Abort): void } | undefined = undefined;
   /** That of the next or latest attempt. */
   dependency: Dependency | undefined = undefined;
+  /** Only if it has a list of dependencies. */
+  failover?: Failover;
   failure: Failure | undefined = undefined;
   lastWaitMs: number | undefined = undefined;
   /** The budget that has paid for a retry which is yet to start. */
@@ -61,15 +64,19 @@ export class Call implements Operation, Dependent {
   /** Made when a request first asks for `leftovers`. */
   left: Leftovers | undefined = undefined;
 
+  readonly plan: Plan;
+
   constructor(
-    readonly plan: Plan,
+    plan: Plan,
     public self: unknown,
     public method: Method,
     public args: unknown[],
     public follow: Follow,
     /** Whether anything can end it while its method runs. Most calls are spared that race. */
     public abortable: boolean,
-  ) {}
+  ) {
+    this.plan = plan.current;
+  }
 
   get durable(): boolean {
     return this.scheduler !== undefined;
@@ -92,6 +99,10 @@ export class Call implements Operation, Dependent {
   /** `execute` has no `self`. Its input is in a closure, where two calls cannot be told apart. */
   get methodName(): string | undefined {
     return this.self === undefined ? undefined : this.plan.name;
+  }
+
+  get keyedWrites(): WriteLog | undefined {
+    return this.failover?.keyedWrites;
   }
 
   get methodWrites(): MethodWrites {

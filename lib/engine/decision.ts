@@ -6,7 +6,7 @@ import { AttemptTimeoutError, DeadlineExceededError, RefusalError } from '../err
 import type { SafetyRule } from '../metrics/events.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { BUILT_IN_POLICY } from '../policy/policy.js';
-import type { Outcome } from '../protection/dependency.js';
+import type { Fault, Outcome } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
 import type { Call } from './call.js';
@@ -21,8 +21,6 @@ const FAIR_CHANCE_MS = 5000;
 /** An endless call has no `maxRetryAfter`, but a server's mistake must not park it for a year. */
 const LONGEST_RETRY_AFTER_MS = 24 * 3_600_000;
 
-const WITHOUT_FALLBACK: readonly StopReason[] = ['notRetryable', 'unsafeWrite', 'cancelled'];
-
 /** Why the call stops, or the milliseconds to wait before its next attempt. */
 export function decide(call: Call, failure: Failure): StopReason | number {
   const reason = reasonToStop(call, failure);
@@ -30,16 +28,21 @@ export function decide(call: Call, failure: Failure): StopReason | number {
   const longestMs = Math.max(call.plan.policy.maxRetryAfter, LONGEST_RETRY_AFTER_MS);
   const waitMs = Math.max(
     backoffFor(call, failure),
-    Math.min(failure.classification.retryAfterMs ?? 0, longestMs),
+    Math.min(askedWaitMs(call, failure), longestMs),
     failure.refused ? LEAST_WAIT_AFTER_REFUSAL_MS : 0,
   );
   return outlastsDeadline(call, waitMs) ? 'deadline' : waitMs;
 }
 
+/** One dependency's `Retry-After` says nothing of the next in the list. */
+function askedWaitMs({ failover }: Call, { refused, classification }: Failure): number {
+  return failover && !refused ? failover.retryAfterMs : (classification.retryAfterMs ?? 0);
+}
+
 /** What forbids a retry of this failure, however short the wait. */
 function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
   const { policy } = call.plan;
-  const { classification, forced } = failure;
+  const { forced } = failure;
   if (isCancellation(call, failure)) return 'cancelled';
   if (!failure.rule) return 'notRetryable';
   if (failure.attempt > 0 && harmOfRepeat(call)) return 'unsafeWrite';
@@ -49,7 +52,7 @@ function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
   if (call.tries >= maxAttemptsFor(call, failure)) return 'exhausted';
   const heedsFlag = !waitsOut && policy.retryAt !== 'everyLevel';
   if (failure.vetoed || (heedsFlag && failure.flagged)) return 'retryNotAllowed';
-  const tooLong = !waitsOut && (classification.retryAfterMs ?? 0) > policy.maxRetryAfter;
+  const tooLong = !waitsOut && askedWaitMs(call, failure) > policy.maxRetryAfter;
   return restraintOn(call) ?? (tooLong ? 'retryAfterTooLong' : undefined);
 }
 
@@ -155,7 +158,7 @@ function backoffFor(call: Call, failure: Failure): number {
 
 /** The server's `Retry-After`, if it is longer than any wait that the policy would choose. */
 export function overlongRetryAfter(call: Call, failure: Failure): number | undefined {
-  const askedMs = failure.classification.retryAfterMs ?? 0;
+  const askedMs = askedWaitMs(call, failure);
   if (failure.refused || askedMs <= call.plan.policy.maxRetryAfter) return undefined;
   const longestMs = scheduleFor(call, failure).longest(maxAttemptsFor(call, failure) - 1) ?? 0;
   return askedMs > Math.min(longestMs, LONGEST_RETRY_AFTER_MS) ? askedMs : undefined;
@@ -170,7 +173,7 @@ export function longestWaitForBudget(call: Call): number {
   return (longest ?? waited * (lastWait - call.attempts + 1)) - waited;
 }
 
-/** A caller must not be able to trip a breaker or force a fallback by sending a short deadline. */
+/** Whether a cancellation, or a short deadline from above, has caused it. Then no fallback runs. */
 export function isCausedByCaller(call: Call, failure: Failure, attempt?: Attempt): boolean {
   const { classification, value } = failure;
   if (isCancellation(call, failure)) return true;
@@ -185,14 +188,31 @@ export function isCausedByCaller(call: Call, failure: Failure, attempt?: Attempt
 }
 
 /** What a failed attempt says of its dependency. A nested call's refusal never reached it. */
-export function outcomeOf({ causedByCaller, rule, value }: Failure): Outcome {
-  if (causedByCaller || value instanceof RefusalError) return 'ignored';
-  return rule || value instanceof AttemptTimeoutError ? 'failure' : 'rejected';
+export function outcomeOf(call: Call, failure: Failure, attempt: Attempt): Outcome {
+  const { causedByCaller, rule, value, classification } = failure;
+  // A remote caller must not be able to trip a breaker by sending a short deadline. The app's own limits do.
+  const { origin } = call.above?.earliestLimit ?? attempt.startedUnder ?? {};
+  const excused = causedByCaller && (origin === 'caller' || isCancellation(call, failure));
+  if (excused || value instanceof RefusalError) return 'ignored';
+  return rule || classification.kind === 'transient' ? 'failure' : 'rejected';
+}
+
+export function faultOf({ plan }: Call, { value, classification }: Failure): Fault {
+  const { retryAfterMs, timedOutDownstream } = classification;
+  return {
+    timedOut:
+      timedOutDownstream ||
+      value instanceof AttemptTimeoutError ||
+      value instanceof DeadlineExceededError,
+    retryAfterMs: retryAfterMs && Math.min(retryAfterMs, plan.policy.maxRetryAfter),
+  };
 }
 
 export function runsFallback(call: Call, failure: Failure, reason: StopReason): boolean {
   if (!call.plan.policy.fallback || failure.returned || failure.causedByCaller) return false;
-  return !WITHOUT_FALLBACK.includes(reason);
+  if (reason !== 'notRetryable') return reason !== 'unsafeWrite' && reason !== 'cancelled';
+  // `retryOn` says what is worth a retry, and not what is an outage.
+  return failure.attempt > 0 && failure.classification.kind === 'transient' && !harmOfRepeat(call);
 }
 
 /**

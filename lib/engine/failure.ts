@@ -106,14 +106,14 @@ export function assessError(plan: Plan, error: unknown, attempt: Attempt): Failu
 
 /** Keeps the attempt from being repeated if a write in another call's context may have been its own. */
 function withStrays(failure: Failure, attempt: Attempt, cause: Cause | undefined): Failure {
-  if (!failure.rule) return failure;
+  if (!failure.rule && failure.classification.kind !== 'transient') return failure;
   const { since } = attempt;
-  if (cause?.harmless) failure.doubt = { attempt, since, borrowed: cause.borrowed };
+  if (cause?.harmless && failure.rule) failure.doubt = { attempt, since, borrowed: cause.borrowed };
   else if (mayHaveStrayed(attempt, since)) beginWrite(attempt, 'stray');
   return failure;
 }
 
-/** Undefined if the result is a success. */
+/** Undefined if the result is a success. With no `rule` it is one for its call, but not for its dependency. */
 export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Failure | undefined {
   const { retryOnResult } = plan.policy;
   if (retryOnResult === false) return undefined;
@@ -129,9 +129,8 @@ export function assessResult(plan: Plan, result: unknown, attempt: Attempt): Fai
   const cause = traceFailure(attempt, attempt.since, result);
   const classification = isResponse(result) ? classifyIn(attempt, result) : classify(result);
   const rule = retryOnResult ? BY_POLICY : ruleFor(plan, result, classification, attempt);
-  return (
-    rule && withStrays(new Failure(result, true, classification, rule, attempt), attempt, cause)
-  );
+  if (!rule && classification.kind !== 'transient') return undefined;
+  return withStrays(new Failure(result, true, classification, rule, attempt), attempt, cause);
 }
 
 function ruleFor(

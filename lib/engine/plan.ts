@@ -1,15 +1,16 @@
 import { classify } from '../classify/classify.js';
 import { summarize } from '../classify/summary.js';
-import type { Counters } from '../metrics/counters.js';
-import type { OptionFailed } from '../metrics/events.js';
-import { mergeLayers, type Layer } from '../policy/policy-book.js';
-import type { Policy } from '../policy/policy.js';
-import type { Dependency } from '../protection/dependency.js';
-import { readName } from '../settings/readers.js';
-import type { Setting } from '../settings/setting.js';
-import { refusePromise } from '../settings/user-function.js';
 import type { Runtime } from '../context/runtime.js';
 import type { MethodWrites } from '../context/writes/method-writes.js';
+import type { Counters } from '../metrics/counters.js';
+import type { OptionFailed } from '../metrics/events.js';
+import { declarationOf, fixedNames } from '../policy/declaration.js';
+import type { Layer } from '../policy/policy-book.js';
+import type { Policy } from '../policy/policy.js';
+import { readDependencyNames } from '../policy/read-policy.js';
+import type { Declaration, Dependency } from '../protection/dependency.js';
+import type { Setting } from '../settings/setting.js';
+import { refusePromise } from '../settings/user-function.js';
 
 /** All that is the same for every call of one method in one app, worked out once. */
 export class Plan {
@@ -18,8 +19,11 @@ export class Plan {
   readonly writes: MethodWrites;
   /** Whether the policy can end a call while its method still runs. */
   readonly abortable: boolean;
+  /** The plan for calls that begin now. It is another once a named policy has been updated. */
+  current: Plan = this;
   /** Undefined if it depends on the arguments. */
-  readonly dependency: Dependency | undefined;
+  private readonly fixed: Dependency | Dependency[] | undefined;
+  private readonly declaration: Declaration;
 
   constructor(
     readonly runtime: Runtime,
@@ -27,23 +31,27 @@ export class Plan {
     readonly layers: readonly Layer[],
     readonly setting: Setting,
   ) {
-    const policy = (this.policy = mergeLayers(layers, setting));
-    const { attemptTimeout, totalTimeout, hedge, dependency = name } = policy;
+    const declaration = declarationOf(layers, setting);
+    const policy = (this.policy = declaration.settings);
+    const { attemptTimeout, totalTimeout, hedge } = policy;
     this.abortable = attemptTimeout < Infinity || totalTimeout < Infinity || hedge !== false;
-    this.dependency =
-      typeof dependency === 'string'
-        ? runtime.dependencies.declare(dependency, policy, setting)
-        : undefined;
+    this.declaration = declaration;
+    const fixed = fixedNames(policy, name).map((each) =>
+      runtime.dependencies.declare(each, declaration),
+    );
+    this.fixed = fixed.length > 1 ? fixed : fixed[0];
     this.counters = runtime.counters.for(name);
     this.writes = runtime.writesOf(this.counters);
   }
 
-  /** Throws if the user's `dependency` function does, or gives no name. */
-  dependencyOf(self: unknown, args: unknown[]): Dependency {
-    if (this.dependency) return this.dependency;
+  /** A list is one to fail over along. Throws if the user's `dependency` function does, or gives no name. */
+  dependencyOf(self: unknown, args: unknown[]): Dependency | Dependency[] {
+    if (this.fixed) return this.fixed;
     const answer = (this.policy.dependency as () => unknown).apply(self, args as []);
-    const name = readName(refusePromise(answer), this.setting.child('dependency()'));
-    return this.runtime.dependencies.keyed(name, this.policy, this.setting);
+    const names = readDependencyNames(refusePromise(answer), this.setting.child('dependency()'));
+    const find = (name: string): Dependency =>
+      this.runtime.dependencies.keyed(name, this.declaration);
+    return typeof names === 'string' ? find(names) : names.map(find);
   }
 
   reportFault(option: OptionFailed['option'], fault: unknown): void {

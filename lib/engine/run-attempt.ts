@@ -6,7 +6,7 @@ import { AttemptTimeoutError, cancellation } from '../errors/errors.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
 import type { Call, Method } from './call.js';
-import { isCausedByCaller, outcomeOf } from './decision.js';
+import { faultOf, isCausedByCaller, outcomeOf } from './decision.js';
 import { assessError, assessResult, Failure, forcedFailure } from './failure.js';
 
 export type OnFailure = (call: Call, failure: Failure) => unknown;
@@ -71,7 +71,7 @@ export function accept(call: Call, attempt: Attempt, value: unknown): Failure | 
     return finish(call);
   }
   const failure = value === NO_VALUE ? undefined : assessResult(call.plan, value, attempt);
-  if (failure) return reportFailure(call, attempt, failure);
+  if (failure?.rule) return reportFailure(call, attempt, failure);
   traceSuccess(attempt, attempt.since, value);
   attempt.passUp();
   counters.successes++;
@@ -79,7 +79,8 @@ export function accept(call: Call, attempt: Attempt, value: unknown): Failure | 
   finish(call);
   // Any hedges beside it have lost.
   if (activity !== attempt) activity?.abort(cancellation());
-  attempt.report('success');
+  if (failure) attempt.report('failure', faultOf(call, failure));
+  else attempt.report('success');
   if (attempt.number > 1) {
     counters.successesAfterRetry++;
     runtime.events.emit({ type: 'recovered', method: name, attempts: call.attempts });
@@ -113,6 +114,8 @@ function reportFailure(call: Call, attempt: Attempt, failure: Failure): Failure 
   enterWriteShownBy(attempt, failure.value, failure.classification);
   call.left?.resends?.attemptFailed();
   failure.causedByCaller = isCausedByCaller(call, failure, attempt);
-  attempt.report(outcomeOf(failure));
+  call.failover?.failed(attempt.dependencyName!, failure.classification.retryAfterMs);
+  const outcome = outcomeOf(call, failure, attempt);
+  attempt.report(outcome, outcome === 'failure' ? faultOf(call, failure) : undefined);
   return failure;
 }

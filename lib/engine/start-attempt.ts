@@ -6,6 +6,7 @@ import type { Admission } from '../protection/dependency.js';
 import { Attempt } from './attempt.js';
 import type { Call } from './call.js';
 import { isCausedByCaller, obstacleToAttempt, outlastsDeadline } from './decision.js';
+import { Failover } from './failover.js';
 import { forcedFailure, type Failure } from './failure.js';
 import { discard } from './responses.js';
 import type { OnFailure } from './run-attempt.js';
@@ -14,7 +15,10 @@ import { wait } from './wait.js';
 /** False if the user's `dependency` function has thrown, which is then the call's failure unless it has one. */
 export function chooseDependency(call: Call): boolean {
   try {
-    call.dependency = call.plan.dependencyOf(call.self, call.args);
+    const named = call.plan.dependencyOf(call.self, call.args);
+    call.dependency = Array.isArray(named)
+      ? (call.failover ??= new Failover(call)).choose(named, call)
+      : named;
     return true;
   } catch (fault) {
     call.failure ??= forcedFailure('notRetryable', fault);
@@ -84,6 +88,7 @@ export function startAttempt(call: Call, admission: Admission | undefined): Atte
   call.prepared = call.paidBy = undefined;
   call.activity = attempt;
   attempt.dependency = call.dependency;
+  call.failover?.started(call.dependency!.name);
   attempt.admission = admission;
   if (admission !== undefined || call.abortable) attempt.startClock(call.ownDeadline);
   if (policy.idempotent === false) beginWrite(attempt, 'declared');

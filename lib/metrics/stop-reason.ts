@@ -1,4 +1,4 @@
-import { GATES } from '../protection/gates.js';
+import { REFUSALS } from '../protection/gates.js';
 
 export const STOP_REASONS = [
   'exhausted',
@@ -8,7 +8,7 @@ export const STOP_REASONS = [
   'budget',
   'unsafeWrite',
   'retryAfterTooLong',
-  ...GATES.map(({ refusal: [reason] }) => reason),
+  ...REFUSALS.map(([reason]) => reason),
   'cancelled',
 ] as const;
 

@@ -1,8 +1,9 @@
 import { Inject, Optional } from '@nestjs/common';
-import type { Plan } from '../engine/plan.js';
+import { Plan } from '../engine/plan.js';
 import { Runtime } from '../context/runtime.js';
 import { instrumentLoaded } from '../instrument/registry.js';
-import { PolicyBook } from '../policy/policy-book.js';
+import { PolicyBook, type Layer } from '../policy/policy-book.js';
+import type { Setting } from '../settings/setting.js';
 import { shared } from '../settings/shared.js';
 import { logEvents } from './event-log.js';
 import { APP_REF, FEATURE_REF } from './tokens.js';
@@ -17,12 +18,22 @@ export class Binding {
     readonly book: PolicyBook,
     /** The plans of the app's decorated methods, by name. */
     readonly plans: Map<string, Plan>,
+    /** Every plan that is kept for further calls, with the object that must have its fallback. */
+    readonly lasting: Map<Plan, object | undefined>,
   ) {}
 
   static forApp(book: PolicyBook): Binding {
     const runtime = new Runtime();
     logEvents(runtime);
-    return new Binding(runtime, book, new Map());
+    return new Binding(runtime, book, new Map(), new Map());
+  }
+
+  /** A plan that follows the updates of its named policy. */
+  planToKeep(name: string, layers: Layer[], setting: Setting, subject: object | undefined): Plan {
+    const plan = new Plan(this.runtime, name, layers, setting);
+    checkFallback(plan, subject);
+    this.lasting.set(plan, subject);
+    return plan;
   }
 
   /** `name`, unless a class of the same name has taken it. */
@@ -31,6 +42,17 @@ export class Binding {
     for (let n = 2; this.plans.has(free); n++) free = `${name}#${n}`;
     return free;
   }
+}
+
+export function checkFallback(
+  { policy, setting }: Pick<Plan, 'policy' | 'setting'>,
+  instance: object | undefined,
+): void {
+  const { fallback } = policy;
+  if (typeof fallback !== 'string') return;
+  if (typeof Reflect.get(instance ?? {}, fallback) === 'function') return;
+  const fix = 'There is no such method. Name one, or give a function.';
+  setting.child('fallback').reject(fallback, fix);
 }
 
 /** A test's auto-mocker answers for any token that the app lacks, so a real `BindingRef` bears this mark. */

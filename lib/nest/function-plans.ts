@@ -1,13 +1,12 @@
 import { Plan } from '../engine/plan.js';
 import type { RetryableOptions } from '../policy/options.js';
-import type { Policy } from '../policy/policy.js';
-import { callReaders, readCallOptions } from '../policy/read-policy.js';
+import type { Policy, PolicyChoice } from '../policy/policy.js';
+import { callReaders, choosePolicy, readCallOptions } from '../policy/read-policy.js';
 import { GATES } from '../protection/gates.js';
 import type { Readers } from '../settings/read-options.js';
 import { readName } from '../settings/readers.js';
 import { Setting } from '../settings/setting.js';
-import type { Binding } from './binding.js';
-import { checkFallback } from './retryable-method.js';
+import { checkFallback, type Binding } from './binding.js';
 
 export interface ExecuteOptions extends RetryableOptions {
   /** The name in metrics, and the default `dependency`. Default: the policy's name, or `'execute'`. */
@@ -16,7 +15,7 @@ export interface ExecuteOptions extends RetryableOptions {
   signal?: AbortSignal;
 }
 
-const readers: Readers<Policy & { policy: string; name: string; signal: AbortSignal }> = {
+const readers: Readers<Policy & { policy: PolicyChoice; name: string; signal: AbortSignal }> = {
   ...callReaders,
   name: readName,
   signal: (value, setting) =>
@@ -36,13 +35,22 @@ export class FunctionPlans {
   for(options: ExecuteOptions | string | undefined): Plan {
     if (typeof options === 'object') return this.create(options);
     let plan = this.byPolicy.get(options);
-    if (!plan) this.byPolicy.set(options, (plan = this.create(options)));
+    if (plan) return plan;
+    this.byPolicy.set(options, (plan = this.create(options)));
+    this.binding.lasting.set(plan, undefined);
     return plan;
   }
 
   private create(options: ExecuteOptions | string | undefined): Plan {
     const { runtime, book } = this.binding;
-    const { policy, name = policy, signal: _, ...own } = readCallOptions(options, EXECUTE, readers);
+    const {
+      policy: choice,
+      name: given,
+      signal: _,
+      ...own
+    } = readCallOptions(options, EXECUTE, readers);
+    const policy = choice && choosePolicy(choice, undefined, [], EXECUTE);
+    const name = given ?? policy;
     const unnamed = name === undefined && own.dependency === undefined;
     const sharedByAll = unnamed && GATES.find(({ option }) => own[option])?.option;
     if (sharedByAll) {

@@ -11,10 +11,11 @@ import type { InstanceWrapper } from '@nestjs/core/injector/instance-wrapper.js'
 import type { Module } from '@nestjs/core/injector/module.js';
 import { scopedFactories } from '../instrument/nest-core/scoped-factories.js';
 import { install } from '../instrument/registry.js';
-import { RetryConfigError, Setting } from '../settings/setting.js';
+import { RetryConfigError } from '../settings/setting.js';
 import { bind, ownBinding, runningApps, takesBinding, type Binding } from './binding.js';
 import { nearestFirst, ownerOf, type Owner } from './decorated-method.js';
 import { discover, wrappersOf } from './discovery.js';
+import { declareAlone } from './policy-update.js';
 import { RETRYABLE, type RetryableMethod } from './retryable-method.js';
 import { APP_BINDING, FEATURE_BINDING, RETRY_SETTINGS } from './tokens.js';
 
@@ -103,10 +104,8 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
     const seen = new Set(Array.from(plans.values(), ({ layers }) => layers).flat());
     for (const module of this.modules.values()) {
       for (const layer of this.bindingFor(module).book.policies.values()) {
-        const { source, values } = layer;
-        if (seen.has(layer) || typeof values.dependency !== 'string') continue;
+        if (!seen.has(layer)) declareAlone(layer, runtime, 'declare');
         seen.add(layer);
-        runtime.dependencies.declare(values.dependency, values, new Setting(source));
       }
     }
   }

@@ -47,7 +47,12 @@ export class RetryModule {
   /** Sets policies for the importing module's own providers and controllers. */
   static forFeature(options: PolicyOptions): DynamicModule {
     const useFactory = (app: Binding): Binding =>
-      new Binding(app.runtime, new PolicyBook(readFeatureOptions(options), app.book), app.plans);
+      new Binding(
+        app.runtime,
+        new PolicyBook(readFeatureOptions(options), app.book),
+        app.plans,
+        app.lasting,
+      );
     return {
       // A class for each call, since Nest 10 merges dynamic modules that look alike.
       module: class RetryFeatureModule {},

@@ -8,9 +8,11 @@ import { run } from '../engine/retry.js';
 import type { InstrumentStatus } from '../instrument/instrument.js';
 import { listInstruments } from '../instrument/registry.js';
 import { describePolicy, type MethodDescription } from '../policy/description.js';
+import type { RetryOptions } from '../policy/options.js';
 import { followPromise } from '../returns/promise.js';
 import type { Binding } from './binding.js';
 import { FunctionPlans, type ExecuteOptions } from './function-plans.js';
+import { updatePolicy } from './policy-update.js';
 import { APP_BINDING } from './tokens.js';
 
 @Injectable()
@@ -40,9 +42,17 @@ export class RetryService {
 
   /** Every decorated method, with its policy, where each value came from, and its worst case. */
   describe(): MethodDescription[] {
-    return Array.from(this.binding.plans.values(), ({ name, policy, layers }) =>
+    return Array.from(this.binding.plans.values(), ({ current: { name, policy, layers } }) =>
       describePolicy(name, policy, layers),
     );
+  }
+
+  /**
+   * Changes these options of a named policy, for the calls that begin afterwards. Its protections keep their
+   * state. A bad value throws, and changes nothing.
+   */
+  updatePolicy(name: string, options: RetryOptions): void {
+    updatePolicy(this.binding, name, options);
   }
 
   /** What the library patches in other packages, with the state of each and what a failure loses. */

@@ -1,8 +1,8 @@
 import { Call } from '../engine/call.js';
-import { Plan } from '../engine/plan.js';
+import type { Plan } from '../engine/plan.js';
 import { run } from '../engine/retry.js';
-import type { Policy } from '../policy/policy.js';
-import { callReaders, readCallOptions } from '../policy/read-policy.js';
+import type { Policy, PolicyChoice } from '../policy/policy.js';
+import { callReaders, choosePolicy, readCallOptions } from '../policy/read-policy.js';
 import { followPromise } from '../returns/promise.js';
 import { PROMISE, RETURN_TYPES, type ResultType } from '../returns/return-types.js';
 import { callUndeclared } from '../returns/undeclared.js';
@@ -14,12 +14,14 @@ export const RETRYABLE = Symbol.for('nestjs-retryable.retryable');
 
 /** One `@Retryable` method, and its plan for each app and class in which it runs. */
 export class RetryableMethod {
-  private readonly policyName: string | undefined;
+  private readonly policy: PolicyChoice | undefined;
   private readonly options: Partial<Policy>;
   private readonly returnType: ResultType | undefined;
   /** What it has returned so far, if its declaration does not say. */
   private readonly returned = new Set<ResultType>();
   private readonly plans = new WeakMap<Binding, WeakMap<Owner, Plan>>();
+  /** With a `policy` function: for each of those, the plans of the policies that it has named. */
+  private readonly chosen = new WeakMap<Plan, Map<string, Plan>>();
   /** Nearly every method has one plan, which this finds without a look-up. */
   private latest: { binding: Binding; type: unknown; plan: Plan } | undefined = undefined;
 
@@ -28,7 +30,7 @@ export class RetryableMethod {
     options: unknown,
   ) {
     const { policy, ...own } = readCallOptions(options, new Setting(site.nameIn()), callReaders);
-    this.policyName = policy;
+    this.policy = policy;
     this.options = own;
     this.returnType = declaredType(site);
   }
@@ -38,6 +40,8 @@ export class RetryableMethod {
     const { latest, returnType } = this;
     const isPlanned = latest?.binding === binding && latest.type === (self && ownerOf(self));
     if (!isPlanned) return this.callAfterPlanning(binding, self, args);
+    if (typeof this.policy === 'function')
+      return this.callByChoice(binding, latest.plan, self, args);
     if (returnType === PROMISE) return run(this.newCall(latest.plan, self, args));
     return this.callOther(latest.plan, self, args);
   }
@@ -73,21 +77,42 @@ export class RetryableMethod {
   private createPlan(binding: Binding, owner: Owner, instance: object | undefined): Plan {
     const name = binding.freeName(this.site.nameIn(owner));
     const setting = new Setting(name);
-    const layers = binding.book.layers(this.policyName, this.options, setting);
-    const plan = new Plan(binding.runtime, name, layers, setting);
+    const named = typeof this.policy === 'string' ? this.policy : undefined;
+    const layers = binding.book.layers(named, this.options, setting);
+    // No call runs by this plan then, so `forceOpen` must not find a dependency of its name.
+    if (typeof this.policy === 'function')
+      layers.unshift({ source: 'policy', values: { dependency: this.policy } });
     const isStatic = typeof this.site.target === 'function';
-    checkFallback(plan, isStatic ? owner : instance);
+    const plan = binding.planToKeep(name, layers, setting, isStatic ? owner : instance);
     binding.plans.set(name, plan);
     return plan;
   }
-}
 
-export function checkFallback({ policy, setting }: Plan, instance: object | undefined): void {
-  const { fallback } = policy;
-  if (typeof fallback !== 'string') return;
-  if (typeof Reflect.get(instance ?? {}, fallback) === 'function') return;
-  const fix = 'There is no such method. Name one, or give a function.';
-  setting.child('fallback').reject(fallback, fix);
+  /** For a `policy` function. `plan` is the method's own, which has no named policy. */
+  private callByChoice(
+    binding: Binding,
+    plan: Plan,
+    self: object | undefined,
+    args: unknown[],
+  ): unknown {
+    let chosen: Plan;
+    try {
+      const name = choosePolicy(this.policy!, self, args, plan.setting);
+      const byName = this.chosen.get(plan) ?? new Map<string, Plan>();
+      chosen = byName.get(name) ?? this.planChosen(binding, plan, name);
+      this.chosen.set(plan, byName.set(name, chosen));
+    } catch (error) {
+      return (this.returnType ?? PROMISE).failing(error);
+    }
+    return this.callOther(chosen, self, args);
+  }
+
+  private planChosen(binding: Binding, plan: Plan, policy: string): Plan {
+    const layers = binding.book.layers(policy, this.options, plan.setting);
+    // Two plans with limits of their own must not share a bulkhead, unless a `dependency` says so.
+    const own = { source: 'policy', values: { dependency: `${plan.name} (${policy})` } };
+    return binding.planToKeep(plan.name, [own, ...layers], plan.setting, binding.lasting.get(plan));
+  }
 }
 
 function declaredType({ method, target, key }: Site): ResultType | undefined {

@@ -57,15 +57,18 @@ export interface RetryOptions extends ProtectionOptions {
   onRetry?: ((this: Untyped, retry: UpcomingRetry) => unknown) | false;
   /** A function or method name that answers when a retryable failure or a refusal ends the call. */
   fallback?: ((this: Untyped, error: Untyped, ...args: Untyped[]) => unknown) | string | false;
-  /** The name under which budget, breaker, bulkhead and rate limit are shared. Default: the method. */
-  dependency?: string | ((...args: Untyped[]) => string);
+  /**
+   * The name under which budget, breaker, bulkhead and rate limit are shared, or a list of names to fail
+   * over along. Default: the method.
+   */
+  dependency?: string | readonly string[] | ((...args: Untyped[]) => string | readonly string[]);
   /** Start the next attempt when this one has run for `after`. Needs `idempotent: true`. Default: off. */
   hedge?: { after: Duration } | false;
 }
 
 export interface RetryableOptions extends RetryOptions {
-  /** The named policy that the other options override. */
-  policy?: string;
+  /** The named policy that the other options override, or a function of the arguments that names it. */
+  policy?: string | ((...args: Untyped[]) => string);
 }
 
 /** The policies of an app, or of one of its modules. */

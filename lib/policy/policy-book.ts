@@ -6,7 +6,8 @@ import { policyReaders } from './read-policy.js';
 /** Options that were written in one place. */
 export interface Layer {
   readonly source: string;
-  readonly values: Partial<Policy>;
+  /** A named policy's are replaced by `updatePolicy`. */
+  values: Partial<Policy>;
 }
 
 export interface PolicySettings {
@@ -53,7 +54,7 @@ export class PolicyBook {
     return [...defaults, this.named(policy, setting.child('policy')), method];
   }
 
-  private named(policy: string, setting: Setting): Layer {
+  named(policy: string, setting: Setting): Layer {
     const layer = this.policies.get(policy);
     if (layer) return layer;
     const hint =

@@ -18,6 +18,9 @@ export interface Rule {
 
 export type Fallback = (this: unknown, error: unknown, ...args: unknown[]) => unknown;
 
+/** A policy's name, or a function of a call's arguments that gives one. */
+export type PolicyChoice = string | ((...args: unknown[]) => unknown);
+
 /** Options, checked and merged. Times are milliseconds; a limit that is off is `Infinity`. */
 export interface Policy extends ProtectionSettings {
   maxAttempts: number;
@@ -33,7 +36,7 @@ export interface Policy extends ProtectionSettings {
   idempotent: boolean | undefined;
   onRetry: ((this: unknown, retry: UpcomingRetry) => unknown) | false;
   fallback: Fallback | string | false;
-  dependency: string | ((...args: unknown[]) => unknown) | undefined;
+  dependency: string | string[] | ((...args: unknown[]) => unknown) | undefined;
   hedge: { after: number } | false;
 }
 

@@ -13,7 +13,8 @@ import {
   toBoolean,
 } from '../settings/readers.js';
 import type { Reader, Setting } from '../settings/setting.js';
-import type { Fallback, LabelledMatcher, Policy, Rule } from './policy.js';
+import { refusePromise } from '../settings/user-function.js';
+import type { Fallback, LabelledMatcher, Policy, PolicyChoice, Rule } from './policy.js';
 
 const readMaxAttempts = numberReader(
   'a whole number of 1 or more (it counts the first call), or Infinity',
@@ -66,6 +67,19 @@ const readHedge: Reader<{ after: number }> = (value, setting) => {
   return { after: readPositiveDuration(after, setting.child('after')) };
 };
 
+/** A list of one is that name. */
+export const readDependencyNames: Reader<string | string[]> = (value, setting) => {
+  if (typeof value === 'string') return readName(value, setting);
+  const names = Array.isArray(value) ? listOf(readName)(value, setting) : [];
+  if (names.length === 0)
+    setting.reject(
+      value,
+      "Use a name, a list of names such as ['eu', 'us'], or a function of the arguments that gives either.",
+    );
+  if (new Set(names).size < names.length) setting.reject(value, 'Name each dependency once.');
+  return names.length === 1 ? names[0] : names;
+};
+
 export const policyReaders: Readers<Policy> = {
   maxAttempts: readMaxAttempts,
   backoff: readBackoff,
@@ -80,15 +94,18 @@ export const policyReaders: Readers<Policy> = {
   idempotent: readBoolean,
   onRetry: orOff(readFunction<Exclude<Policy['onRetry'], false>>),
   fallback: orOff(nameOrFunction<Fallback>('a function, or the name of a method')),
-  dependency: nameOrFunction('a name, or a function of the arguments that gives one'),
+  dependency: (value, setting) =>
+    typeof value === 'function'
+      ? readFunction(value, setting)
+      : readDependencyNames(value, setting),
   hedge: orOff(readHedge),
   ...protectionReaders,
 };
 
 /** What a call's own options hold beside the policy's. */
-export const callReaders: Readers<Policy & { policy: string }> = {
+export const callReaders: Readers<Policy & { policy: PolicyChoice }> = {
   ...policyReaders,
-  policy: readName,
+  policy: nameOrFunction("a policy's name, or a function of the arguments that gives one"),
 };
 
 /** A call's options may be just a policy's name. */
@@ -98,4 +115,15 @@ export function readCallOptions<T>(
   readers: Readers<T>,
 ): Partial<T> {
   return readOptions(typeof options === 'string' ? { policy: options } : options, setting, readers);
+}
+
+/** Throws if the user's function does, or gives no name. */
+export function choosePolicy(
+  choice: PolicyChoice,
+  self: unknown,
+  args: unknown[],
+  setting: Setting,
+): string {
+  if (typeof choice === 'string') return choice;
+  return readName(refusePromise(choice.apply(self, args)), setting.child('policy()'));
 }

@@ -25,7 +25,7 @@ export function worstCase(policy: Policy): WorstCase {
   const waitsMs = retries && retries * (Math.max(backoffMs, policy.maxRetryAfter) + overtimeMs);
   const queuesMs = GATES.reduce((sum, gate) => {
     const settings = policy[gate.option];
-    return sum + ((settings && gate.longestWaitMs?.(settings)) || 0);
+    return sum + ((settings && gate.longestWaitMs?.(settings, policy)) || 0);
   }, 0);
   const durationMs = attempts * (policy.attemptTimeout + queuesMs) + waitsMs;
   return { attempts, backoffMs, durationMs: Math.min(policy.totalTimeout, durationMs || Infinity) };

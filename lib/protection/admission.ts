@@ -1,5 +1,5 @@
 import type { RefusalError } from '../errors/errors.js';
-import type { Entrant, Gate, Outcome, Permit, QueuePlace } from './gate.js';
+import type { Entrant, Fault, Gate, Outcome, Permit, QueuePlace } from './gate.js';
 
 export interface Caller {
   /** Those of the running attempts within which it was made. Asked for only if it cannot start. */
@@ -32,8 +32,8 @@ export class Admission implements Entrant {
   }
 
   /** At most once. `startedAt` is a clock reading from the attempt's start. */
-  report(outcome: Outcome, startedAt: number): void {
-    for (const permit of this.permits) permit?.report?.(outcome, startedAt);
+  report(outcome: Outcome, startedAt: number, fault?: Fault): void {
+    for (const permit of this.permits) permit?.report?.(outcome, startedAt, fault);
   }
 
   /** Gives back its permits and its place in a queue. A second call does nothing. */

@@ -6,37 +6,78 @@ type Key = keyof ProtectionSettings;
 
 const KEYS = Object.keys(protectionReaders) as Key[];
 
-/** What the users of one dependency have written for it. They may add to it but not disagree. */
-export class Agreement {
-  private readonly terms: { [K in Key]?: { value: object | false; owner: string } } = {};
-  /** A `dependency` function brings the same policy with every attempt. */
-  private lastAccepted: ProtectionSettings | undefined = undefined;
+/** What one user of a dependency has written for it. */
+export interface Declaration {
+  readonly settings: ProtectionSettings;
+  readonly setting: Setting;
+  /** A later declaration has a higher one. */
+  readonly revision: number;
+  /** Names the place where an option was written, such as a named policy. */
+  sourceOf(key: Key): string;
+}
 
-  /** Returns the settings that are new, if any. Accepts none of them if one conflicts. */
-  accept(settings: ProtectionSettings, owner: Setting, name: string): ProtectionSettings | void {
-    if (settings === this.lastAccepted) return;
-    const written = KEYS.filter((key) => settings[key] !== undefined);
-    for (const key of written) {
+interface Term {
+  value: object | false;
+  owner: string;
+  revision: number;
+  /** Undefined once it has been written in more than one place. */
+  source: string | undefined;
+}
+
+/**
+ * What the users of one dependency have written for it. They may add to it but not disagree. Only
+ * the one place that has written a setting may change it.
+ */
+export class Agreement {
+  private readonly terms: { [K in Key]?: Term } = {};
+  /** A `dependency` function brings the same declaration with every attempt. */
+  private lastAccepted: Declaration | undefined = undefined;
+
+  /** Throws if a setting conflicts. */
+  check(declaration: Declaration, name: string): void {
+    const { settings, setting } = declaration;
+    for (const key of KEYS.filter((each) => this.differs(each, declaration))) {
       const term = this.terms[key];
-      if (!term || isSame(term.value, settings[key]!)) continue;
+      if (!term || term.source === declaration.sourceOf(key)) continue;
       const theirs = inspect(term.value, { breakLength: Infinity });
       const fix =
         `${term.owner} sets it to ${theirs} for the same dependency, ${inspect(name)}. ` +
         'Use one setting for both, such as a named policy, or give each its own dependency.';
-      owner.child(key).reject(settings[key], fix);
+      setting.child(key).reject(settings[key], fix);
     }
-    this.lastAccepted = settings;
-    const added = written.filter((key) => !this.terms[key]);
-    for (const key of added) this.terms[key] = { value: settings[key]!, owner: owner.owner };
-    if (added.length > 0) return Object.fromEntries(added.map((key) => [key, settings[key]]));
+  }
+
+  /** Returns the settings that are new or changed, if any. Accepts none of them if one conflicts. */
+  accept(declaration: Declaration, name: string): ProtectionSettings | void {
+    if (declaration === this.lastAccepted) return;
+    this.check(declaration, name);
+    this.lastAccepted = declaration;
+    const { settings, setting, revision } = declaration;
+    let changed: ProtectionSettings | undefined;
+    for (const key of KEYS.filter((each) => settings[each] !== undefined)) {
+      const [term, source] = [this.terms[key], declaration.sourceOf(key)];
+      if (!this.differs(key, declaration)) {
+        if (term!.source !== source) term!.source = undefined;
+        // A call that began before a change must not undo it with its next attempt.
+      } else if (!term || revision > term.revision) {
+        this.terms[key] = { value: settings[key]!, owner: setting.owner, revision, source };
+        changed = { ...changed, [key]: settings[key] };
+      }
+    }
+    return changed;
   }
 
   isOn(key: Key): boolean {
     return Boolean(this.terms[key]?.value);
   }
+
+  private differs(key: Key, { settings }: Declaration): boolean {
+    const [value, term] = [settings[key], this.terms[key]];
+    return value !== undefined && !(term && isSame(term.value, value));
+  }
 }
 
 function isSame(a: object | false, b: object | false): boolean {
   if (a === b || !a || !b) return a === b;
-  return (Object.keys(a) as (keyof object)[]).every((key) => a[key] === b[key]);
+  return (Object.keys({ ...a, ...b }) as (keyof object)[]).every((key) => a[key] === b[key]);
 }

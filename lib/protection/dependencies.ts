@@ -1,8 +1,12 @@
 import { suggest } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import type { Alarms } from '../time/alarms.js';
-import { Dependency, type DependencyChange, type DependencyState } from './dependency.js';
-import type { ProtectionSettings } from './gates.js';
+import {
+  Dependency,
+  type Declaration,
+  type DependencyChange,
+  type DependencyState,
+} from './dependency.js';
 import { Queue } from './queue.js';
 
 /** Declared names past this many can only have been made at run time, and count as keyed. */
@@ -27,8 +31,8 @@ export class Dependencies {
   ) {}
 
   /** For a fixed name. The result may be kept. */
-  declare(name: string, settings: ProtectionSettings, owner: Setting): Dependency {
-    const dependency = this.keyed(name, settings, owner);
+  declare(name: string, declaration: Declaration): Dependency {
+    const dependency = this.keyed(name, declaration);
     if (this.byName.size - this.evictable.size < MAX_PERMANENT) {
       this.unlist.get(dependency)?.();
       this.unlist.delete(dependency);
@@ -37,11 +41,16 @@ export class Dependencies {
   }
 
   /** For a name made from a call's arguments. Ask again for each attempt: it may be forgotten. */
-  keyed(name: string, settings: ProtectionSettings, owner: Setting): Dependency {
+  keyed(name: string, declaration: Declaration): Dependency {
     const dependency = this.byName.get(name) ?? this.add(name);
     if (this.unlist.has(dependency)) this.markUsed(dependency);
-    dependency.configure(settings, owner);
+    dependency.configure(declaration);
     return dependency;
+  }
+
+  /** Throws if `declare` would. */
+  check(name: string, declaration: Declaration): void {
+    this.byName.get(name)?.check(declaration);
   }
 
   forceOpen(name: string): void {

@@ -1,16 +1,15 @@
 import type { RefusalError } from '../errors/errors.js';
-import type { Setting } from '../settings/setting.js';
 import type { Alarms } from '../time/alarms.js';
 import { Admission, type Caller } from './admission.js';
-import { Agreement } from './agreement.js';
+import { Agreement, type Declaration } from './agreement.js';
 import { CircuitBreaker } from './breaker/circuit-breaker.js';
 import { RetryBudget } from './budget/retry-budget.js';
 import type { Gate, GateOwner } from './gate.js';
 import { GATES } from './gates.js';
-import type { DependencyChange, DependencyState, ProtectionSettings } from './gates.js';
+import type { DependencyChange, DependencyState } from './gates.js';
 
-export type { Admission, Caller, DependencyChange, DependencyState, RetryBudget };
-export type { Outcome } from './gate.js';
+export type { Admission, Caller, Declaration, DependencyChange, DependencyState, RetryBudget };
+export type { Fault, Outcome } from './gate.js';
 
 const BREAKER = GATES.findIndex(({ option }) => option === 'circuitBreaker');
 const NEVER_OPENS = { failureRate: 1, minimumCalls: Infinity, window: 1, openFor: 1, probes: 1 };
@@ -37,15 +36,36 @@ export class Dependency implements GateOwner {
     return admission.advance() ?? admission;
   }
 
-  /** Sets up the protections that `owner` is the first to ask for. Throws if it contradicts another. */
-  configure(settings: ProtectionSettings, owner: Setting): void {
-    const added = this.agreement.accept(settings, owner, this.name);
-    if (!added) return;
-    if (added.budget !== undefined) this.budget?.tune(added.budget);
-    if (added.budget === false) this.budget = undefined;
+  /** Whether an attempt would start at once, be queued or be refused. It takes nothing. */
+  outlook(caller: Caller): 'start' | 'queue' | 'refusal' {
+    const admission = this.admit(caller);
+    if (admission && 'reason' in admission) return 'refusal';
+    const outlook = admission?.queued ? 'queue' : 'start';
+    admission?.undo();
+    return outlook;
+  }
+
+  /** Throws if `configure` would. */
+  check(declaration: Declaration): void {
+    this.agreement.check(declaration, this.name);
+  }
+
+  /** Sets up or changes protections, which keep their state. Throws if it contradicts another user. */
+  configure(declaration: Declaration): void {
+    const changed = this.agreement.accept(declaration, this.name);
+    if (!changed) return;
+    if (changed.budget) this.budget ??= new RetryBudget(this);
+    if (changed.budget !== undefined) this.budget?.tune(changed.budget);
+    if (changed.budget === false) this.budget = undefined;
     for (const [index, gate] of GATES.entries()) {
-      const own = added[gate.option];
-      if (own) this.gates[index] = gate.create(own, this);
+      const own =
+        changed[gate.option] === false && index === BREAKER && this.forcedOpen
+          ? NEVER_OPENS
+          : changed[gate.option];
+      if (own && this.gates[index]) this.gates[index].tune(own);
+      else if (own) this.gates[index] = gate.create(own, this);
+      // One that is switched off still serves the calls in its queue.
+      else if (own === false && this.gates[index]) this.gates[index] = undefined;
     }
   }
 

@@ -7,11 +7,13 @@ import type { Alarms } from '../time/alarms.js';
 // `Admission` does that once for all, so a gate knows nothing of other gates or of the retry loop.
 
 /** One dependency's breaker, rate limit, bulkhead or the like. */
-export interface Gate {
+export interface Gate<Settings = object> {
   /** Lets the attempt through, queues it or refuses it. */
   enter(attempt: Entrant): Permit | QueuePlace | RefusalError;
   /** Hears that an attempt has been queued, at this gate or another, and may refuse it instead. */
   onQueued?(attempt: Entrant): QueuePlace | RefusalError | undefined;
+  /** Takes new settings, and keeps its state and its queue. */
+  tune(settings: Settings): void;
   /** What the snapshot shows. A `waiting` count also becomes a metric. */
   state(): object;
   /** Whether forgetting the dependency now would lose, say, an open circuit or a slot in use. */
@@ -26,9 +28,17 @@ export interface Permit {
   isStale?(): boolean;
   /** Every gate has let the attempt through. */
   start?(): void;
-  report?(outcome: Outcome, startedAt: number): void;
+  report?(outcome: Outcome, startedAt: number, fault?: Fault): void;
   /** Called once, last. `started` is false if the attempt was refused later, left or was undone. */
   release?(started: boolean): void;
+}
+
+/** What is known of an attempt's failure. */
+export interface Fault {
+  /** It ran out of time. */
+  readonly timedOut: boolean;
+  /** The server's `Retry-After`, up to the policy's `maxRetryAfter`. */
+  readonly retryAfterMs: number | undefined;
 }
 
 /** A place in a gate's queue. The gate ends it with `resume`: not within `enter`, nor after `leave`. */
@@ -48,8 +58,8 @@ export interface Entrant {
 
 /**
  * What an attempt says about its dependency.
- * - `failure`: a retryable error.
- * - `rejected`: an error that is not retryable. Like a success, it shows that the dependency answers.
+ * - `failure`: an error that is retryable or transient.
+ * - `rejected`: any other error. Like a success, it shows that the dependency answers.
  * - `ignored`: nothing. It was cancelled, lost to a hedge, cut short by its caller or never started.
  */
 export type Outcome = 'success' | 'failure' | 'rejected' | 'ignored';
@@ -68,11 +78,11 @@ export interface GateOwner {
 /** All that the rest of the library knows of one kind of gate. */
 export interface GateDefinition<Settings extends object = object> {
   readonly read: Reader<Settings | false>;
-  create(settings: Settings, dependency: GateOwner): Gate;
-  /** The `reason` of its error, and the log's words for that. */
-  readonly refusal: readonly [reason: RefusalReason, why: string];
+  create(settings: Settings, dependency: GateOwner): Gate<Settings>;
+  /** The `reason` of its error, and the log's words for that, if it has an error of its own. */
+  readonly refusal?: readonly [reason: RefusalReason, why: string];
   /** The longest that it can queue an attempt, for `describe()`. Default: 0. */
-  longestWaitMs?(settings: Settings): number;
+  longestWaitMs?(settings: Settings, policy: { maxRetryAfter: number }): number;
   /** Its key in the snapshot, and the `type` of its events. Default: the option's name. */
   readonly stateKey?: string;
   readonly log?: ChangeLog;

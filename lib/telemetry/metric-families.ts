@@ -83,6 +83,12 @@ export const METRIC_FAMILIES: MetricFamily[] = [
     ),
   },
   {
+    name: 'paused',
+    type: 'gauge',
+    help: 'Dependencies whose calls a Retry-After holds back.',
+    points: perDependency([({ pause }) => pause && Number(pause.state === 'paused')]),
+  },
+  {
     name: 'budget.exhausted',
     type: 'gauge',
     help: 'Retry budgets that are spent.',
@@ -103,7 +109,7 @@ export const METRIC_FAMILIES: MetricFamily[] = [
   {
     name: 'waiting',
     type: 'gauge',
-    help: 'Calls that wait for the budget, the rate limit or the bulkhead.',
+    help: 'Calls that wait for the budget, a pause, the rate limit or the bulkhead.',
     points: perDependency(
       ...PROTECTIONS.map((gate): Series<DependencyState> => [
         (state) => (state[gate] as { waiting?: number } | undefined)?.waiting,

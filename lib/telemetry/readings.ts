@@ -1,6 +1,7 @@
 import type { MethodMetrics } from '../metrics/counters.js';
 import { publicName } from '../metrics/public-name.js';
 import type { Binding } from '../nest/binding.js';
+import { fixedNames } from '../policy/declaration.js';
 import type { DependencyState } from '../protection/dependency.js';
 import { addCounts } from './add-counts.js';
 
@@ -34,11 +35,13 @@ export class Readings {
   take(): Reading {
     const reading: Reading = { methods: new Map(), dependencies: new Map() };
     for (const [label, counts] of this.retired) add(reading.methods, label, counts);
-    for (const { runtime, plans } of this.apps) {
+    for (const { runtime, lasting } of this.apps) {
       const methods = runtime.counters.readAll();
       for (const name in methods) add(reading.methods, publicName(name), methods[name]);
 
-      const declared = new Set(Array.from(plans.values(), ({ policy }) => policy.dependency));
+      const declared = new Set(
+        [...lasting.keys()].flatMap(({ current }) => fixedNames(current.policy, undefined)),
+      );
       for (const [name, state] of Object.entries(runtime.dependencies.snapshot())) {
         const bounded = declared.has(name) || Object.hasOwn(methods, name);
         const label = publicName(name);

@@ -1,4 +1,5 @@
 import { BulkheadFullError, RateLimitedError } from 'nestjs-retryable';
+import { declarationOf } from '../../lib/policy/declaration.js';
 import { Dependency, type Admission } from '../../lib/protection/dependency.js';
 import { Setting } from '../../lib/settings/setting.js';
 import { Alarms } from '../../lib/time/alarms.js';
@@ -8,10 +9,9 @@ useFakeTime();
 
 function start(limit: number, maxWait = 0) {
   const dependency = new Dependency('orders', new Alarms(), () => {});
-  dependency.configure(
-    { rateLimit: { limit, per: 100, maxWait }, bulkhead: { maxConcurrent: 2, maxQueue: 0 } },
-    new Setting('test'),
-  );
+  const bulkhead = { maxConcurrent: 2, maxQueue: 0, maxWait: Infinity };
+  const values = { rateLimit: { limit, per: 100, maxWait }, bulkhead };
+  dependency.configure(declarationOf([{ source: 'method', values }], new Setting('test')));
   return { admit: () => dependency.admit() as Admission, state: () => dependency.state() };
 }
 

@@ -1,5 +1,5 @@
 import { jest } from '@jest/globals';
-import { CircuitOpenError, type RetryableOptions } from 'nestjs-retryable';
+import { CircuitOpenError, RetryContext, type RetryableOptions } from 'nestjs-retryable';
 import { boot } from '../support/apps.js';
 import { broken, entryPoints, failing, httpError, NAME } from '../support/entry-points.js';
 import { advance, never, sleep, useFakeTime, watch } from '../support/fake-time.js';
@@ -67,6 +67,48 @@ describe.each(entryPoints)('the circuit breaker, through $entry', ({ start }) =>
     await advance(gap);
     await run(1, broken());
     expect(circuit()).toBe(expected);
+  });
+
+  it.each([2000, 60_000, 3_600_000])('opens when a call times out every %i ms', async (ms) => {
+    const { run, metrics } = await startWith({ circuitBreaker: true, attemptTimeout: '2s' });
+    const changes = changesOf(metrics, 'breaker');
+    for (let count = 0; count < 20; count++) {
+      expect(changes).toEqual([]);
+      await advance(ms - 2000);
+      await run(1, never);
+      await advance(2000);
+    }
+    const opened = { state: 'open', attempts: 20, failures: 20, changedAt: Date.now() };
+    expect(stateOf(metrics).breaker).toEqual(opened);
+  });
+
+  it('stays closed when a third of slow traffic fails', async () => {
+    const { run, circuit } = await startWith({ circuitBreaker: true });
+    for (let count = 0; count < 90; count++) {
+      await run(1, count % 3 === 0 ? broken() : ok);
+      expect(circuit()).toBe('closed');
+      await advance(60_000);
+    }
+  });
+
+  it.each([
+    ['thrown', broken(httpError(503)), 'fallback'],
+    ['returned', () => new Response(null, { status: 503 }), expect.any(Response)],
+  ])('counts a transient failure that is %s and not retried', async (_, work, value) => {
+    const circuitBreaker = { minimumCalls: 2 };
+    const { run, circuit } = await startWith({
+      circuitBreaker,
+      retryOn: 429,
+      fallback: () => 'fallback',
+    });
+    expect(await run(2, work)).toMatchObject([{ value }, { value }]);
+    expect(circuit()).toBe('open');
+  });
+
+  it('runs no fallback for a transient failure that is not retried and follows a write', async () => {
+    const { run } = await startWith({ retryOn: 429, fallback: () => 'fallback' });
+    const [{ error }] = await run(1, () => (RetryContext.markWrite(), broken(httpError(503))()));
+    expect(error.message).toBe('HTTP 503');
   });
 
   it('counts timeouts that take longer than its window', async () => {
@@ -174,11 +216,11 @@ describe('the circuit breaker', () => {
     await expect(retry.execute(ok)).resolves.toBe('ok');
   });
 
-  it("is not tripped by a caller's short deadline", async () => {
+  it("is tripped by a hang that the app's own deadline ends", async () => {
     const { retry, metrics } = await boot({}, { defaults });
     watch(retry.execute(() => retry.execute(never), { name: 'caller', totalTimeout: 10 }));
     await advance(10);
     expect(metrics.get('execute').stopped.deadline).toBe(1);
-    expect(stateOf(metrics, 'execute').breaker!.state).toBe('closed');
+    expect(stateOf(metrics, 'execute').breaker!.state).toBe('open');
   });
 });

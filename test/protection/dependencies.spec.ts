@@ -47,7 +47,7 @@ describe('methods with the same dependency', () => {
     );
     expect(stateOf(metrics, 'orders')).toEqual({
       budget: { state: 'available', available: 200, waiting: 0 },
-      breaker: { state: 'closed' },
+      breaker: { state: 'closed', attempts: 0, failures: 0 },
       rateLimit: { limit: 5, available: 5, waiting: 0 },
     });
   });

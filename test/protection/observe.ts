@@ -6,7 +6,7 @@ export const stateOf = (metrics: RetryMetricsService, dependency = NAME) =>
   metrics.snapshot().dependencies[dependency];
 
 /** A live list of the states that breakers or budgets have announced. */
-export function changesOf(metrics: RetryMetricsService, type: 'breaker' | 'budget') {
+export function changesOf(metrics: RetryMetricsService, type: 'breaker' | 'budget' | 'pause') {
   const states: string[] = [];
   metrics.events$.subscribe((event) => {
     if (event.type === type) states.push(event.state);

@@ -17,7 +17,7 @@ describe.each(entryPoints)("an operator's controls, through $entry", ({ start })
     retry.forceOpen('orders');
     await advance(3_600_000);
     await expect(call(ok)).rejects.toBeInstanceOf(CircuitOpenError);
-    expect(stateOf(metrics, 'orders').breaker).toEqual({ state: 'forcedOpen' });
+    expect(stateOf(metrics, 'orders').breaker).toMatchObject({ state: 'forcedOpen' });
 
     retry.release('orders');
     await expect(call(ok)).resolves.toBe('ok');

@@ -25,8 +25,12 @@ export class Write {
   ) {
     const toStore = TO_STORE.includes(kind);
     let [inCall, keyedForAll] = [false, false];
+    let keyed: WriteLog[] | undefined;
     for (let each = scope; each; each = each.parent) {
       const { operation } = each;
+      const { keyedWrites } = operation;
+      if (keyedWrites && (key ?? operation.idempotencyKey) !== undefined)
+        (keyed ??= []).push(keyedWrites);
       inCall ||= operation.attempts !== undefined;
       if (keyedForAll) {
         // No repeat can duplicate it, but its request has still had an effect.
@@ -45,6 +49,7 @@ export class Write {
       if (kind !== 'transaction') this.affect(operation);
       break;
     }
+    if (keyed) this.logs.push(...keyed);
     for (const log of this.logs) log.add(kind, 1);
   }
 

@@ -3,7 +3,7 @@ import type { RefusalReason } from '../../errors/errors.js';
 import type { CallStopped, RetryEvent, RetryScheduled } from '../../metrics/events.js';
 import type { StopReason } from '../../metrics/stop-reason.js';
 import { BUDGET_LOG } from '../../protection/budget/retry-budget.js';
-import { GATES, type DependencyChange } from '../../protection/gates.js';
+import { GATES, REFUSALS, type DependencyChange } from '../../protection/gates.js';
 import type { Line } from './line-ration.js';
 
 /** Each has its own ration, so that a flood of retries cannot hide a circuit that opens. */
@@ -20,7 +20,7 @@ const WHY_STOPPED: Record<StopReason, string> = {
   unsafeWrite: 'a repeat would not be safe',
   retryAfterTooLong: 'Retry-After is longer than maxRetryAfter',
   cancelled: 'it was cancelled',
-  ...(Object.fromEntries(GATES.map(({ refusal }) => refusal)) as Record<RefusalReason, string>),
+  ...(Object.fromEntries(REFUSALS) as Record<RefusalReason, string>),
 };
 
 /** What the log says of an event, if anything. */

@@ -7,6 +7,15 @@ import { readCircuitBreaker, type CircuitBreakerSettings } from './options.js';
 type BreakerStatus = 'closed' | 'open' | 'halfOpen';
 export type CircuitState = BreakerStatus | 'forcedOpen';
 
+export interface BreakerState {
+  state: CircuitState;
+  /** Those in its window, or those that opened it. */
+  attempts: number;
+  failures: number;
+  /** When the state last changed, in milliseconds since 1970, if it ever has. */
+  changedAt: number | undefined;
+}
+
 export const circuitBreaker: GateDefinition<CircuitBreakerSettings> = {
   read: readCircuitBreaker,
   create: (settings, dependency) => new CircuitBreaker(settings, dependency),
@@ -23,22 +32,23 @@ export const circuitBreaker: GateDefinition<CircuitBreakerSettings> = {
 };
 
 /** Needs no timer: an open breaker turns half-open when it is next looked at. */
-export class CircuitBreaker implements Gate {
+export class CircuitBreaker implements Gate<CircuitBreakerSettings> {
   private status: BreakerStatus = 'closed';
   /** Counts changes of status. A slow attempt from before the circuit opened must not close it. */
   private generation = 0;
-  private window = new FailureWindow(this.settings.window);
+  private window = new FailureWindow(this.settings);
+  private changedAt: number | undefined = undefined;
   private nextProbeAt = 0;
   private probesAdmitted = 0;
   private probesAnswered = 0;
 
   constructor(
-    private readonly settings: CircuitBreakerSettings,
+    private settings: CircuitBreakerSettings,
     private readonly dependency: GateOwner,
   ) {}
 
   enter(attempt: Entrant): Permit | CircuitOpenError {
-    const { state } = this.state();
+    const state = this.circuitState();
     if (state === 'closed' || (state === 'halfOpen' && this.tryProbe())) return this.permit();
     // To refuse what a probe calls would fail every probe, and the circuit would never close.
     if (attempt.permitsAbove(this).length > 0) return { isStale: () => true };
@@ -46,9 +56,20 @@ export class CircuitBreaker implements Gate {
     return new CircuitOpenError(this.dependency.name, waitMs);
   }
 
-  state(): { state: CircuitState } {
+  tune(settings: CircuitBreakerSettings): void {
+    if (this.status === 'open') this.nextProbeAt += settings.openFor - this.settings.openFor;
+    this.settings = this.window.settings = settings;
+  }
+
+  state(): BreakerState {
+    const state = this.circuitState();
+    const { attempts, failures } = this.window;
+    return { state, attempts, failures, changedAt: this.changedAt };
+  }
+
+  private circuitState(): CircuitState {
     if (this.status === 'open' && now() >= this.nextProbeAt) this.become('halfOpen');
-    return { state: this.dependency.forcedOpen ? 'forcedOpen' : this.status };
+    return this.dependency.forcedOpen ? 'forcedOpen' : this.status;
   }
 
   /** An open circuit is let go once a probe has been due for a whole window and no call came. */
@@ -57,11 +78,12 @@ export class CircuitBreaker implements Gate {
     return this.status !== 'closed' && now() < this.nextProbeAt + this.settings.window;
   }
 
-  /** Forgets every attempt so far. */
+  /** The attempts that are under way no longer count. */
   become(status: BreakerStatus): void {
     this.status = status;
     this.generation++;
-    this.window = new FailureWindow(this.settings.window);
+    this.changedAt = Date.now();
+    if (status === 'closed') this.window = new FailureWindow(this.settings);
     this.probesAdmitted = this.probesAnswered = 0;
     if (status === 'open') this.nextProbeAt = now() + this.settings.openFor;
     // Queued calls would otherwise wait on slots that a hung dependency never frees.

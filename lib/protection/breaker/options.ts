@@ -3,11 +3,11 @@ import type { Duration, Numeric } from '../../settings/readers.js';
 import { protectionReader } from '../read-protection.js';
 
 export interface CircuitBreakerOptions {
-  /** Share of attempts, above 0 and up to 1, whose retryable failure opens it. Default: 0.5. */
+  /** Share of attempts, above 0 and up to 1, whose retryable or transient failure opens it. Default: 0.5. */
   failureRate?: Numeric;
   /** Attempts that the window must hold before the breaker can open. Default: 20. */
   minimumCalls?: Numeric;
-  /** How far back attempts are counted. Default: `'10s'`. */
+  /** How far back attempts are counted in full. Default: `'10s'`. */
   window?: Duration;
   /** How long calls are refused before a probe is let through. Default: `'5s'`. */
   openFor?: Duration;

@@ -1,3 +1,5 @@
+import { NOT_SET } from '../../time/alarms.js';
+import { now } from '../../time/clock.js';
 import type { Entrant, Gate, GateDefinition, GateOwner, Permit, QueuePlace } from '../gate.js';
 import { Queue } from '../queue.js';
 import { BulkheadFullError } from './bulkhead-full.error.js';
@@ -15,10 +17,10 @@ export const bulkhead: GateDefinition<BulkheadSettings> = {
   read: readBulkhead,
   create: (settings, dependency) => new Bulkhead(settings, dependency),
   refusal: ['bulkheadFull', 'the bulkhead is full'],
-  longestWaitMs: ({ maxQueue }) => (maxQueue > 0 ? Infinity : 0),
+  longestWaitMs: ({ maxQueue, maxWait }) => (maxQueue > 0 ? maxWait : 0),
 };
 
-class Bulkhead implements Gate {
+class Bulkhead implements Gate<BulkheadSettings> {
   private running = 0;
   private draining = false;
   private readonly waiters = new Queue<Entrant>();
@@ -28,7 +30,7 @@ class Bulkhead implements Gate {
   private readonly blocked = new Map<Permit, number>();
 
   constructor(
-    private readonly settings: BulkheadSettings,
+    private settings: BulkheadSettings,
     private readonly dependency: GateOwner,
   ) {}
 
@@ -42,7 +44,12 @@ class Bulkhead implements Gate {
     if (running < maxConcurrent && waiting === 0) return this.takeSlot();
     if (running + waiting >= maxConcurrent + maxQueue) return this.refusal();
     const nested = attempt.permitsAbove(this).length > 0;
-    return { leave: (nested ? this.nestedWaiters : this.waiters).join(attempt) };
+    return this.limitWait(attempt, (nested ? this.nestedWaiters : this.waiters).join(attempt));
+  }
+
+  tune(settings: BulkheadSettings): void {
+    this.settings = settings;
+    if (!this.draining) this.drain();
   }
 
   /** Prevents a deadlock: if every slot waited for a call that needs a slot, none would come free. */
@@ -70,6 +77,23 @@ class Bulkhead implements Gate {
 
   isInUse(): boolean {
     return this.running > 0;
+  }
+
+  private limitWait(attempt: Entrant, leaveQueue: () => void): QueuePlace {
+    const { maxWait } = this.settings;
+    if (maxWait === Infinity) return { leave: leaveQueue };
+    const { alarms } = this.dependency;
+    const alarm = {
+      dueAt: Infinity,
+      heapIndex: NOT_SET,
+      ring: () => attempt.resume(this.refusal()),
+    };
+    alarms.set(alarm, now() + maxWait);
+    const leave = (): void => {
+      alarms.clear(alarm);
+      leaveQueue();
+    };
+    return { leave };
   }
 
   private refusal(): BulkheadFullError {

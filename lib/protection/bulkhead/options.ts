@@ -1,17 +1,42 @@
-import { wholeNumberReader, type Numeric } from '../../settings/readers.js';
+import { numberReader, readPositiveDuration, wholeNumberReader } from '../../settings/readers.js';
+import type { Duration, Numeric } from '../../settings/readers.js';
+import type { Reader } from '../../settings/setting.js';
 import { protectionReader } from '../read-protection.js';
 
 export interface BulkheadOptions {
   /** Attempts that may run at once. Required. */
   maxConcurrent: Numeric;
-  /** Calls that may wait for a slot. Default: 0. */
+  /** Calls that may wait for a slot, or `Infinity`. Default: 0, or `Infinity` with `maxWait`. */
   maxQueue?: Numeric;
+  /** A call that has waited this long for a slot is refused. Default: no limit. */
+  maxWait?: Duration;
 }
 
 export type BulkheadSettings = Record<keyof BulkheadOptions, number>;
 
-export const readBulkhead = protectionReader<BulkheadSettings>(
-  { maxConcurrent: wholeNumberReader(1), maxQueue: wholeNumberReader(0) },
-  { maxQueue: 0 },
+const readGiven = protectionReader<
+  Pick<BulkheadSettings, 'maxConcurrent'> & Partial<BulkheadSettings>
+>(
+  {
+    maxConcurrent: wholeNumberReader(1),
+    maxQueue: numberReader(
+      'a whole number of 0 or more, or Infinity',
+      (n) => n >= 0 && (Number.isInteger(n) || n === Infinity),
+    ),
+    maxWait: readPositiveDuration,
+  },
+  { maxQueue: undefined, maxWait: undefined },
   '{ maxConcurrent: 10 }',
 );
+
+export const readBulkhead: Reader<BulkheadSettings | false> = (value, setting) => {
+  const given = readGiven(value, setting);
+  if (!given) return false;
+  const { maxConcurrent, maxWait = Infinity, maxQueue = maxWait < Infinity ? Infinity : 0 } = given;
+  if (maxQueue === 0 && maxWait < Infinity) {
+    setting
+      .child('maxWait')
+      .reject(maxWait, 'Nobody waits with maxQueue: 0. Remove one of the two.');
+  }
+  return { maxConcurrent, maxQueue, maxWait };
+};

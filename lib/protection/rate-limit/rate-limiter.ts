@@ -23,16 +23,16 @@ export const rateLimit: GateDefinition<RateLimitSettings> = {
  * There are `limit` permits, and each comes back `per` after the attempt that used it started. So
  * the limit holds over every span, however long a call sits in a bulkhead's queue with its permit.
  */
-class RateLimiter implements Gate, Supply {
+class RateLimiter implements Gate<RateLimitSettings>, Supply {
   private readonly line: WaitingLine = new WaitingLine(this, this.dependency.alarms);
   /** Permits taken for attempts that have not started. */
   private unstarted = 0;
-  /** When each spent permit comes back, earliest first. The first `returned` are back. */
-  private readonly returnsAt: number[] = [];
+  /** When each permit was spent, earliest first. The first `returned` are back. */
+  private readonly spentAt: number[] = [];
   private returned = 0;
 
   constructor(
-    private readonly settings: RateLimitSettings,
+    private settings: RateLimitSettings,
     private readonly dependency: GateOwner,
   ) {}
 
@@ -45,7 +45,7 @@ class RateLimiter implements Gate, Supply {
   }
 
   take(): boolean {
-    if (this.unspent(now()) === this.unstarted) return false;
+    if (this.unspent(now()) <= this.unstarted) return false;
     this.unstarted++;
     return true;
   }
@@ -56,12 +56,17 @@ class RateLimiter implements Gate, Supply {
     const time = now();
     const place = this.unstarted + ahead;
     const nthToReturn = (place % limit) - this.unspent(time);
-    const firstRound = nthToReturn < 0 ? 0 : this.returnsAt[this.returned + nthToReturn] - time;
+    const firstRound = nthToReturn < 0 ? 0 : this.spentAt[this.returned + nthToReturn] + per - time;
     return firstRound + Math.floor(place / limit) * per;
   }
 
+  tune(settings: RateLimitSettings): void {
+    this.settings = settings;
+    this.line.reschedule();
+  }
+
   state(): RateLimitState {
-    const available = this.unspent(now()) - this.unstarted;
+    const available = Math.max(0, this.unspent(now()) - this.unstarted);
     return { limit: this.settings.limit, available, waiting: this.line.size };
   }
 
@@ -70,28 +75,30 @@ class RateLimiter implements Gate, Supply {
   }
 
   private permit(): Permit {
-    let returnsAt: number | undefined;
+    let spentAt: number | undefined;
     return {
       start: () => {
         this.unstarted--;
-        this.returnsAt.push((returnsAt = now() + this.settings.per));
+        this.spentAt.push((spentAt = now()));
       },
       release: (started) => {
         if (started) return;
-        if (returnsAt === undefined) this.unstarted--;
-        else if (returnsAt > now()) this.returnsAt.splice(this.returnsAt.lastIndexOf(returnsAt), 1);
+        if (spentAt === undefined) this.unstarted--;
+        else if (this.spentAt.lastIndexOf(spentAt) >= this.returned)
+          this.spentAt.splice(this.spentAt.lastIndexOf(spentAt), 1);
         this.line.reschedule();
       },
     };
   }
 
   private unspent(time: number): number {
-    const { returnsAt } = this;
-    while (this.returned < returnsAt.length && returnsAt[this.returned] <= time) this.returned++;
-    if (this.returned * 2 > returnsAt.length) {
-      returnsAt.splice(0, this.returned);
+    const { spentAt } = this;
+    while (this.returned < spentAt.length && spentAt[this.returned] + this.settings.per <= time)
+      this.returned++;
+    if (this.returned * 2 > spentAt.length) {
+      spentAt.splice(0, this.returned);
       this.returned = 0;
     }
-    return this.settings.limit - (returnsAt.length - this.returned);
+    return this.settings.limit - (spentAt.length - this.returned);
   }
 }

@@ -1,0 +1,57 @@
+import type { Runtime } from '../context/runtime.js';
+import { Plan } from '../engine/plan.js';
+import { declarationOf, fixedNames } from '../policy/declaration.js';
+import { mergeLayers, type Layer } from '../policy/policy-book.js';
+import { policyReaders } from '../policy/read-policy.js';
+import { readOptions } from '../settings/read-options.js';
+import { readName } from '../settings/readers.js';
+import { Setting } from '../settings/setting.js';
+import { checkFallback, type Binding } from './binding.js';
+
+/** Changes the options of a named policy, and plans anew all that use it. If it throws, nothing has changed. */
+export function updatePolicy(
+  { book, runtime, lasting }: Binding,
+  name: unknown,
+  options: unknown,
+): void {
+  const owner = 'RetryService.updatePolicy';
+  const layer = book.named(
+    readName(name, new Setting(owner, 'the name')),
+    new Setting(owner, 'the name'),
+  );
+  const setting = new Setting(`${owner}('${name as string}')`);
+  const changes = readOptions(options, setting, policyReaders);
+  const users = [...lasting].filter(([plan]) => plan.layers.includes(layer));
+  const before = layer.values;
+  layer.values = { ...before, ...changes };
+  try {
+    if (users.length === 0) {
+      mergeLayers([...book.defaults, layer], setting);
+      declareAlone(layer, runtime, 'check');
+    }
+    for (const [{ name, layers, setting }, subject] of users) {
+      const declaration = declarationOf(layers, setting);
+      checkFallback({ policy: declaration.settings, setting }, subject);
+      for (const each of fixedNames(declaration.settings, name))
+        runtime.dependencies.check(each, declaration);
+    }
+  } catch (error) {
+    layer.values = before;
+    throw error;
+  }
+  for (const [plan] of users)
+    plan.current = new Plan(runtime, plan.name, plan.layers, plan.setting);
+  if (users.length === 0) declareAlone(layer, runtime, 'declare');
+}
+
+/** For a policy that no method is known to use, so that a conflict shows before a call. */
+export function declareAlone(
+  { source, values }: Layer,
+  { dependencies }: Runtime,
+  step: 'check' | 'declare',
+): void {
+  const { hedge: _, ...rest } = values;
+  const declaration = declarationOf([{ source, values: rest }], new Setting(source));
+  for (const name of fixedNames(declaration.settings, undefined))
+    dependencies[step](name, declaration);
+}
