@@ -90,6 +90,11 @@ export class Call implements Operation, Dependent {
     return this.plan.policy.idempotent === true;
   }
 
+  get timeoutMs(): number {
+    const { attemptTimeout, totalTimeout } = this.plan.policy;
+    return Math.min(attemptTimeout, totalTimeout);
+  }
+
   get ignoresFlags(): boolean {
     const { maxAttempts, retryOn = [], retryAt } = this.plan.policy;
     const endless = [{ maxAttempts }, ...retryOn].some((rule) => rule.maxAttempts === Infinity);

@@ -2,6 +2,8 @@ import type { RefusalError } from '../errors/errors.js';
 import type { Entrant, Fault, Gate, Outcome, Permit, QueuePlace } from './gate.js';
 
 export interface Caller {
+  /** The longest that its policy lets one attempt run. */
+  readonly timeoutMs: number;
   /** Those of the running attempts within which it was made. Asked for only if it cannot start. */
   admissionsAbove(): Admission[];
 }
@@ -24,6 +26,10 @@ export class Admission implements Entrant {
 
   get queued(): boolean {
     return this.queue !== undefined;
+  }
+
+  get timeoutMs(): number {
+    return this.caller?.timeoutMs ?? Infinity;
   }
 
   /** Only when queued. The callback runs once, never from within `admit` or `onTurn`. */

@@ -51,6 +51,8 @@ export interface QueuePlace {
 
 /** The attempt, as a gate sees it. */
 export interface Entrant {
+  /** The longest that its policy lets it run. It may be `Infinity`. */
+  readonly timeoutMs: number;
   resume(answer: Permit | RefusalError): void;
   /** The valid permits that `gate` gave to the running attempts within which this one was made. */
   permitsAbove(gate: Gate): Permit[];
