@@ -1,3 +1,4 @@
+import { isAdaptive } from '../protection/bulkhead/options.js';
 import { readOptions, readRecord, suggest, type Readers } from '../settings/read-options.js';
 import type { Reader, Setting } from '../settings/setting.js';
 import { BUILT_IN_POLICY, type Policy } from './policy.js';
@@ -67,6 +68,10 @@ export class PolicyBook {
 export function mergeLayers(layers: readonly Layer[], setting: Setting): Policy {
   const policy = { ...BUILT_IN_POLICY };
   for (const { values } of layers) Object.assign(policy, values);
+  if (isAdaptive(policy.bulkhead) && policy.attemptTimeout === Infinity) {
+    const fix = "It tells an overload by attempts that time out: add attemptTimeout, such as '2s'.";
+    setting.child('bulkhead').reject('adaptive', fix);
+  }
   if (!policy.hedge) return policy;
   const rejectHedge = (fix: string): never => setting.child('hedge').reject(policy.hedge, fix);
   if (policy.idempotent !== true) {

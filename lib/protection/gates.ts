@@ -4,6 +4,7 @@ import { circuitBreaker, type BreakerState, type CircuitState } from './breaker/
 import type { CircuitBreakerOptions } from './breaker/options.js';
 import { readBudget, type BudgetOptions, type BudgetSettings } from './budget/options.js';
 import type { BudgetState, BudgetStatus } from './budget/retry-budget.js';
+import type { AdaptiveStatus } from './bulkhead/adaptive-limit.js';
 import { bulkhead, type BulkheadState } from './bulkhead/bulkhead.js';
 import type { BulkheadOptions } from './bulkhead/options.js';
 import type { GateDefinition } from './gate.js';
@@ -27,7 +28,7 @@ export interface ProtectionOptions {
   circuitBreaker?: Switch | CircuitBreakerOptions;
   /** One `Retry-After` holds back every call, and then lets them go gradually. Default: off. */
   pauseOnRetryAfter?: Switch;
-  /** Limits how many attempts run at once. Default: off. */
+  /** Limits how many attempts run at once. `'adaptive'` finds the limit, and needs `attemptTimeout`. Default: off. */
   bulkhead?: false | string | BulkheadOptions;
   /** Limits how many attempts start in a span of time. Default: off. */
   rateLimit?: false | string | RateLimitOptions;
@@ -45,6 +46,7 @@ export interface DependencyState {
 export type DependencyChange =
   | { type: 'breaker'; dependency: string; state: CircuitState }
   | { type: 'pause'; dependency: string; state: PauseState['state'] }
+  | { type: 'bulkhead'; dependency: string; state: AdaptiveStatus }
   | { type: 'budget'; dependency: string; state: BudgetStatus };
 
 declare module '../errors/errors.js' {

@@ -107,6 +107,21 @@ export const METRIC_FAMILIES: MetricFamily[] = [
     points: perDependency([({ bulkhead }) => bulkhead?.running]),
   },
   {
+    name: 'bulkhead.limit',
+    type: 'gauge',
+    help: 'Slots that the bulkhead has, or 0 while an adaptive one sets no limit.',
+    // Not left out then: an OpenTelemetry SDK may go on exporting the last value that it saw.
+    points: perDependency([({ bulkhead }) => bulkhead && (bulkhead.maxConcurrent ?? 0)]),
+  },
+  {
+    name: 'bulkhead.limited',
+    type: 'gauge',
+    help: 'Adaptive bulkheads that have found an overload, and set a limit.',
+    points: perDependency([
+      ({ bulkhead }) => bulkhead?.state && Number(bulkhead.state === 'limited'),
+    ]),
+  },
+  {
     name: 'waiting',
     type: 'gauge',
     help: 'Calls that wait for the budget, a pause, the rate limit or the bulkhead.',

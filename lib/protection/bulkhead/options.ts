@@ -1,4 +1,9 @@
-import { numberReader, readPositiveDuration, wholeNumberReader } from '../../settings/readers.js';
+import {
+  numberReader,
+  readPositiveDuration,
+  toBoolean,
+  wholeNumberReader,
+} from '../../settings/readers.js';
 import type { Duration, Numeric } from '../../settings/readers.js';
 import type { Reader } from '../../settings/setting.js';
 import { protectionReader } from '../read-protection.js';
@@ -12,11 +17,16 @@ export interface BulkheadOptions {
   maxWait?: Duration;
 }
 
-export type BulkheadSettings = Record<keyof BulkheadOptions, number>;
+export type FixedSettings = Record<keyof BulkheadOptions, number>;
+export type BulkheadSettings = FixedSettings | { adaptive: true };
 
-const readGiven = protectionReader<
-  Pick<BulkheadSettings, 'maxConcurrent'> & Partial<BulkheadSettings>
->(
+export function isAdaptive(settings: object | false | undefined): settings is { adaptive: true } {
+  return typeof settings === 'object' && 'adaptive' in settings;
+}
+
+const EXAMPLE = '{ maxConcurrent: 10 }';
+
+const readGiven = protectionReader<Pick<FixedSettings, 'maxConcurrent'> & Partial<FixedSettings>>(
   {
     maxConcurrent: wholeNumberReader(1),
     maxQueue: numberReader(
@@ -26,10 +36,14 @@ const readGiven = protectionReader<
     maxWait: readPositiveDuration,
   },
   { maxQueue: undefined, maxWait: undefined },
-  '{ maxConcurrent: 10 }',
+  EXAMPLE,
 );
 
 export const readBulkhead: Reader<BulkheadSettings | false> = (value, setting) => {
+  if (typeof value === 'string' && toBoolean(value) === undefined) {
+    if (value.trim().toLowerCase() === 'adaptive') return { adaptive: true };
+    setting.reject(value, `Use 'adaptive', false or an object such as ${EXAMPLE}.`);
+  }
   const given = readGiven(value, setting);
   if (!given) return false;
   const { maxConcurrent, maxWait = Infinity, maxQueue = maxWait < Infinity ? Infinity : 0 } = given;
