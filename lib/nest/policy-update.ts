@@ -50,8 +50,9 @@ export function declareAlone(
   { dependencies }: Runtime,
   step: 'check' | 'declare',
 ): void {
-  const { hedge: _, ...rest } = values;
-  const declaration = declarationOf([{ source, values: rest }], new Setting(source));
+  // A call may yet bring what a hedge or an adaptive bulkhead needs.
+  const alone = { ...values, hedge: false as const, attemptTimeout: 1 };
+  const declaration = declarationOf([{ source, values: alone }], new Setting(source));
   for (const name of fixedNames(declaration.settings, undefined))
     dependencies[step](name, declaration);
 }

@@ -16,6 +16,10 @@ export function declarationOf(
     settings: mergeLayers(layers, setting),
     setting,
     revision: ++revisions.latest,
+    hasTimeout() {
+      const layer = layers.findLast(({ values }) => 'attemptTimeout' in values);
+      return (layer?.values.attemptTimeout ?? Infinity) < Infinity;
+    },
     sourceOf(key) {
       const { source } = sources.findLast(({ values }) => key in values)!;
       return source === 'method' ? setting.owner : source;

@@ -1,5 +1,6 @@
 import { inspect } from 'node:util';
 import type { Setting } from '../settings/setting.js';
+import { UntimedUsers } from './bulkhead/untimed-users.js';
 import { protectionReaders, type ProtectionSettings } from './gates.js';
 
 type Key = keyof ProtectionSettings;
@@ -14,6 +15,8 @@ export interface Declaration {
   readonly revision: number;
   /** Names the place where an option was written, such as a named policy. */
   sourceOf(key: Key): string;
+  /** Whether it has an `attemptTimeout` now, which an update of a named policy can change. */
+  hasTimeout(): boolean;
 }
 
 interface Term {
@@ -30,6 +33,7 @@ interface Term {
  */
 export class Agreement {
   private readonly terms: { [K in Key]?: Term } = {};
+  private readonly untimed = new UntimedUsers();
   /** A `dependency` function brings the same declaration with every attempt. */
   private lastAccepted: Declaration | undefined = undefined;
 
@@ -45,6 +49,7 @@ export class Agreement {
         'Use one setting for both, such as a named policy, or give each its own dependency.';
       setting.child(key).reject(settings[key], fix);
     }
+    this.untimed.check(declaration, this.terms.bulkhead?.value, name);
   }
 
   /** Returns the settings that are new or changed, if any. Accepts none of them if one conflicts. */
@@ -52,6 +57,7 @@ export class Agreement {
     if (declaration === this.lastAccepted) return;
     this.check(declaration, name);
     this.lastAccepted = declaration;
+    this.untimed.note(declaration);
     const { settings, setting, revision } = declaration;
     let changed: ProtectionSettings | undefined;
     for (const key of KEYS.filter((each) => settings[each] !== undefined)) {
