@@ -37,8 +37,8 @@ const callsSucceeded = {
     ]),
 };
 
-function drawPanel({ title, traffic: [phase], runs }, index) {
-  const { caption, x, y, points } = phase.atOnce ? callsSucceeded : requestRate(phase);
+function drawPanel({ title, traffic: [phase], plot, runs }, index) {
+  const { caption, x, y, points } = plot ?? (phase.atOnce ? callsSucceeded : requestRate(phase));
   const { width, left, right, top, bottom } = PANEL;
   const place = ([across, up]) => [
     left + (across / x.max) * (width - left - right),
@@ -72,7 +72,7 @@ function drawPanel({ title, traffic: [phase], runs }, index) {
   ];
 }
 
-export function drawChart(panels) {
+export function drawChart(panels, models = 'gRPC, AWS and Finagle') {
   const width = panels.length * PANEL.width;
   const legend = panels[0].runs.map(({ name }, n) => {
     const x = 12 + n * 170;
@@ -88,7 +88,7 @@ export function drawChart(panels) {
     `<rect width="${width}" height="${HEIGHT}" fill="#fff"/>`,
     ...legend,
     ...panels.flatMap(drawPanel),
-    text(12, HEIGHT - 6, 'Simulated time. gRPC, AWS and Finagle are models.', 'fill="#666"'),
+    text(12, HEIGHT - 6, `Simulated time. ${models} are models.`, 'fill="#666"'),
     '</svg>\n',
   ].join('\n');
 }
