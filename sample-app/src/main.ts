@@ -4,6 +4,7 @@ import { checkout } from './scenes/checkout.scene.js';
 import { deadline } from './scenes/deadline.scene.js';
 import { maintenance } from './scenes/maintenance.scene.js';
 import { metrics } from './scenes/metrics.scene.js';
+import { overload } from './scenes/overload.scene.js';
 import { payments, startDatabase } from './scenes/payments.scene.js';
 import { retryAfter } from './scenes/retry-after.scene.js';
 import { retryStorm } from './scenes/retry-storm.scene.js';
@@ -13,7 +14,16 @@ const report = new Report();
 // It takes a few seconds to start, which the other scenes can hide.
 const database = startDatabase();
 
-for (const scene of [retryStorm, deadline, retryAfter, maintenance, metrics, budget, breaker]) {
+for (const scene of [
+  retryStorm,
+  deadline,
+  retryAfter,
+  maintenance,
+  metrics,
+  budget,
+  breaker,
+  overload,
+]) {
   await scene(report);
 }
 await checkout(report, await database);
