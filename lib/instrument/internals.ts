@@ -8,12 +8,30 @@ export function symbolField(holder: unknown, description: string): unknown {
   return key && Reflect.get(holder, key);
 }
 
-/** The exports of every loaded copy of a CommonJS file, since an SDK may bring a copy of its own. */
+/** The loaded CommonJS files. A test suite starts hundreds of apps, and seldom loads a file between two. */
+let loaded = {
+  keys: [] as string[],
+  paths: [] as string[],
+  matches: new WeakMap<RegExp, string[]>(),
+};
+
+/** Takes in the files that have been loaded since. Gives the paths of all, written with `/`. */
+export function listLoadedFiles(): string[] {
+  const keys = Reflect.ownKeys(createRequire(process.execPath).cache) as string[];
+  if (keys.length !== loaded.keys.length || keys.at(-1) !== loaded.keys.at(-1)) {
+    loaded = { keys, paths: keys.map(withSlashes), matches: new WeakMap() };
+  }
+  return loaded.paths;
+}
+
+/** The exports of every copy of a file, as of `listLoadedFiles`, since an SDK may bring a copy of its own. */
 export function loadedCopies<T>(path: RegExp): T[] {
+  const { keys, paths, matches } = loaded;
+  const found = matches.get(path) ?? keys.filter((_, at) => path.test(paths[at]));
+  matches.set(path, found);
+  if (found.length === 0) return [];
   const { cache } = createRequire(process.execPath);
-  return Object.keys(cache).flatMap((each) =>
-    path.test(withSlashes(each)) ? [cache[each]?.exports as T] : [],
-  );
+  return found.flatMap((key) => (cache[key] ? [cache[key].exports as T] : []));
 }
 
 export function withSlashes(path: string): string {

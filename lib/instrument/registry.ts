@@ -4,6 +4,7 @@ import { shared } from '../settings/shared.js';
 import { settingsOf } from '../wire/options.js';
 import type { Instrument, InstrumentStatus } from './instrument.js';
 import { INSTRUMENTS } from './instruments.js';
+import { listLoadedFiles } from './internals.js';
 import { ignoreErrors, Patches } from './patch.js';
 import { findUnwatched } from './unwatched/unwatched.js';
 
@@ -62,6 +63,7 @@ export function install<T>(runtime: Runtime, instrument: Instrument<T>, target: 
 
 /** Installs the instruments that need no import, or catches up with what has changed since. */
 export function instrumentLoaded(runtime: Runtime): void {
+  listLoadedFiles();
   for (const each of processWide(runtime)) if (!each.load) install(runtime, each, undefined);
 }
 

@@ -1,7 +1,7 @@
 import { field, isObject } from '../../classify/field.js';
 import { storage } from '../../context/scope.js';
 import type { Instrument } from '../instrument.js';
-import { loadedCopies } from '../internals.js';
+import { listLoadedFiles, loadedCopies } from '../internals.js';
 import { ignoreErrors, type AnyMethod, type Patches } from '../patch.js';
 
 // Prisma collects the statements of all transactions, and sends them a tick later in the context of
@@ -21,6 +21,7 @@ export const prisma: Instrument<unknown[]> = {
   lost: "Under load, a Prisma transaction may be taken for another call's, and so be repeated or not retried.",
   install(patches, providers) {
     for (const each of providers.flatMap(withFields)) patchBatcherOf(patches, each);
+    listLoadedFiles();
     if (!loadedCopies(RUNTIME).some((each) => field(each, 'getPrismaClient'))) return 'absent';
     for (const prototype of generatedClasses()) {
       patches.wrap<AnyMethod>(prototype, '_request', (request, client, args) => {

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { withSlashes } from '../internals.js';
+import { listLoadedFiles } from '../internals.js';
 import { ignoreErrors } from '../patch.js';
 
 /** What shows which packages an app uses. To be installed shows nothing: any tool may have brought it. */
@@ -15,13 +15,13 @@ export class App {
   readonly scripts: string;
 
   constructor() {
-    const { cache, resolve } = createRequire(process.execPath);
+    const { resolve } = createRequire(process.execPath);
     // `node dist/main` names no extension. A test runner or a process manager is not the app.
     const started = ignoreErrors(() => resolve(process.argv[1]));
     const main = started?.includes('node_modules') ? undefined : started;
     this.dependencies =
       (main ? dependenciesFrom(dirname(main)) : undefined) ?? dependenciesFrom(process.cwd()) ?? {};
-    this.loadedFiles = withSlashes(Object.keys(cache).join('\n'));
+    this.loadedFiles = listLoadedFiles().join('\n');
     this.scripts = [...new Set([main, ignoreErrors(thisFile)])].map(textOf).join('\n');
   }
 

@@ -1,10 +1,13 @@
 import type { InstrumentStatus } from '../instrument.js';
+import { listLoadedFiles } from '../internals.js';
 import { App } from './app.js';
 import { KNOWN_DRIVERS } from './drivers.js';
 
 const LOST = 'Writes that the app makes through it are not seen, and may be repeated.';
 const CURE =
   'a method that makes one idempotent: false, or call RetryContext.markWrite() before it.';
+
+const apps = new WeakMap<string[], App>();
 
 export interface Unwatched {
   readonly status: InstrumentStatus;
@@ -13,7 +16,10 @@ export interface Unwatched {
 
 /** The drivers that the app has, and that none of `instruments` can see. */
 export function findUnwatched(instruments: InstrumentStatus[]): Unwatched[] {
-  const app = new App();
+  // The same list means the same files, and reading them is dear.
+  const files = listLoadedFiles();
+  const app = apps.get(files) ?? new App();
+  apps.set(files, app);
   const isBundled = (mark: string | undefined): boolean =>
     mark !== undefined && app.scripts.includes(mark.replace('|', ''));
   return KNOWN_DRIVERS.flatMap(({ name, mark, isIn, unless }) => {
