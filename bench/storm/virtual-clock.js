@@ -4,7 +4,8 @@
 const nextTurn = setImmediate;
 
 function seededRandom(seed) {
-  let state = Math.imul(seed, 0x9e3779b9);
+  // Not by the step below, or each seed would give the numbers of the one before, but for the first.
+  let state = Math.imul(seed, 0x632be5ab);
   return () => {
     state = (state + 0x9e3779b9) | 0;
     let bits = Math.imul(state ^ (state >>> 16), 0x85ebca6b);
