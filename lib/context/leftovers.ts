@@ -18,6 +18,8 @@ export class Leftovers {
   refusedRetry: 'spentStream' | 'unsafeWrite' | undefined = undefined;
   /** A request was given it when it had already aborted. */
   abortedSignal: AbortSignal | undefined = undefined;
+  /** That of the attempt's latest request to get no response, or one that is worth a retry. */
+  failedUrl: string | undefined = undefined;
   /** The method and URL of each request whose body had no stated length. */
   readonly streamedTo = new Set<string>();
   private readonly responses = new Set<OpenResponse>();
@@ -36,6 +38,7 @@ export class Leftovers {
 
   /** The latest step first. */
   retrying(): void {
+    this.failedUrl = undefined;
     while (this.retrySteps?.length) this.retrySteps.pop()!();
   }
 

@@ -7,7 +7,14 @@ import { mayBeQueued } from '../context/writes/borrowed.js';
 import { beginWrite } from '../context/writes/write.js';
 import { AttemptTimeoutError, DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
-import type { Admission, Dependency, Fault, Outcome } from '../protection/dependency.js';
+import type {
+  Account,
+  Admission,
+  Batch,
+  Dependency,
+  Fault,
+  Outcome,
+} from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Plan } from './plan.js';
 
@@ -19,6 +26,7 @@ interface AttemptOwner extends Operation {
   readonly startedAt: number;
   readonly attempts: number;
   readonly fellBack: boolean;
+  readonly batch: Batch | undefined;
   abort(aborted: Abort): void;
 }
 
@@ -29,6 +37,7 @@ export class Attempt extends Scope {
   /** The limit from above when it started. A write of its own may lift that. */
   startedUnder: TimeLimit | undefined = undefined;
   dependency: Dependency | undefined = undefined;
+  paidBy: Account | undefined = undefined;
   /** Its dependency has been told how it went. */
   reported = false;
   /** Until the method has settled: one that timed out and runs on still takes up its bulkhead slot. */
@@ -99,11 +108,11 @@ export class Attempt extends Scope {
   }
 
   /** Tells the dependency's gates and budget how the attempt went. Only the first report counts. */
-  report(outcome: Outcome, fault?: Fault): void {
+  report(outcome: Outcome, fault?: Fault, host?: string): void {
     if (this.reported) return;
     this.reported = true;
     this.admission?.report(outcome, this.startedAt, fault);
-    this.dependency?.budget?.record(outcome, this.number > 1);
+    this.dependency?.budget?.record(outcome, this.paidBy, this.operation.batch, host);
     this.releaseIfDone();
   }
 

@@ -5,7 +5,7 @@ import type { MethodWrites } from '../context/writes/method-writes.js';
 import type { WriteLog } from '../context/writes/write-log.js';
 import { DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
-import type { Admission, Dependency, RetryBudget } from '../protection/dependency.js';
+import type { Account, Admission, Batch, Dependency } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
 import type { Failover } from './failover.js';
@@ -53,8 +53,9 @@ export class Call implements Operation, Dependent {
   failover?: Failover;
   failure: Failure | undefined = undefined;
   lastWaitMs: number | undefined = undefined;
-  /** The budget that has paid for a retry which is yet to start. */
-  paidBy: RetryBudget | undefined = undefined;
+  /** The budget's account that has paid for a retry which is yet to start. */
+  paidBy: Account | undefined = undefined;
+  batch: Batch | undefined = undefined;
   /** An attempt that was undone, to be started in place of a new one. */
   prepared: Attempt | undefined = undefined;
   scheduler: Scheduler | undefined = undefined;

@@ -25,6 +25,8 @@ export class Failure {
   forced: StopReason | undefined = undefined;
   /** The caller's cancellation or short deadline caused it, so it says nothing of the dependency. */
   causedByCaller = false;
+  /** The host that has failed, where that is known. */
+  host: string | undefined = undefined;
   /** Set by a stream, which has to know at once whether its first value will be retried. */
   decision?: StopReason | number;
   /** Its write was harmless, but until `strays.ts` has looked, the attempt may have had others. */

@@ -92,7 +92,10 @@ class Hedges implements Alarm {
       if (!admission?.queued)
         runtime.events.emit({ type: 'hedge', method, attempt: call.attempts + 1 });
       // A listener may have ended the call.
-      if (!admission?.queued && !call.aborted) return startAttempt(call, admission);
+      if (!admission?.queued && !call.aborted) {
+        call.paidBy = budget;
+        return startAttempt(call, admission);
+      }
       admission?.undo();
     }
     budget?.refund();

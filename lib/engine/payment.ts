@@ -1,5 +1,5 @@
 import type { StopReason } from '../metrics/stop-reason.js';
-import type { RetryBudget } from '../protection/dependency.js';
+import type { Account } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
 import { chooseDependency } from './start-attempt.js';
 import { sleep } from './back-off.js';
@@ -19,14 +19,15 @@ export function pay(call: Call): StopReason | Promise<StopReason | undefined> | 
   if (obstacle) return obstacle;
   if (!chooseDependency(call)) return 'notRetryable';
   const budget = budgetOf(call);
-  if (budget && !budget.tryPay()) return awaitBudget(call, budget);
+  if (budget && !budget.tryPay(call.batch)) return awaitBudget(call, budget);
   call.paidBy = budget;
   return undefined;
 }
 
-/** The budget that is to pay for the next attempt. After a refusal, that is still the first, which is free. */
-export function budgetOf({ attempts, plan, dependency }: Call): RetryBudget | undefined {
-  return attempts > 0 && plan.runtime.budgetsEnabled ? dependency!.budget : undefined;
+/** The account that is to pay for the next attempt. After a refusal, that is still the first, which is free. */
+export function budgetOf({ attempts, plan, dependency, failure }: Call): Account | undefined {
+  if (attempts === 0 || !plan.runtime.budgetsEnabled) return undefined;
+  return dependency!.budget?.accountFor(failure?.host);
 }
 
 /** Gives back what was paid for a retry that never started. */
@@ -35,7 +36,7 @@ export function refund(call: Call): void {
   call.paidBy = undefined;
 }
 
-async function awaitBudget(call: Call, budget: RetryBudget): Promise<StopReason | undefined> {
+async function awaitBudget(call: Call, budget: Account): Promise<StopReason | undefined> {
   const longestMs = longestWaitForBudget(call);
   const whenDue = now() + longestMs <= call.ownDeadline ? 'budget' : 'deadline';
   do {
@@ -45,7 +46,7 @@ async function awaitBudget(call: Call, budget: RetryBudget): Promise<StopReason 
         call.paidBy = budget;
         done();
       };
-      const leave = budget.wait(longestMs, paid, () => done('budget'));
+      const leave = budget.wait(longestMs, call.batch, paid, () => done('budget'));
       queued = leave !== undefined;
       return leave ?? done(obstacleToAttempt(call));
     });
@@ -53,7 +54,7 @@ async function awaitBudget(call: Call, budget: RetryBudget): Promise<StopReason 
     if (longestMs < Infinity) return 'budget';
     const stopped = await sleep(call, Math.max(call.lastWaitMs!, FULL_QUEUE_WAIT_MS));
     if (stopped) return stopped;
-  } while (!budget.tryPay());
+  } while (!budget.tryPay(call.batch));
   call.paidBy = budget;
   return undefined;
 }

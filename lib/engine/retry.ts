@@ -13,7 +13,9 @@ import { stop } from './stop.js';
 /** Makes the call. Most succeed at once, so the loop begins at the first failure. */
 export function run(call: Call, elapsedMs: number = 0): Promise<unknown> {
   call.open(elapsedMs);
-  return chooseDependency(call) ? attempt(call, retry) : retry(call, call.failure!);
+  if (!chooseDependency(call)) return retry(call, call.failure!);
+  call.batch = call.dependency!.budget?.noteCall();
+  return attempt(call, retry);
 }
 
 /** The retry loop: decide, wait, pay, attempt, and again. */

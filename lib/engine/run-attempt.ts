@@ -3,6 +3,7 @@ import { storage } from '../context/scope.js';
 import { traceSuccess } from '../context/writes/borrowed.js';
 import { enterWriteShownBy } from '../context/writes/shown-write.js';
 import { AttemptTimeoutError, cancellation } from '../errors/errors.js';
+import { failedHost } from '../protection/budget/failed-host.js';
 import { now } from '../time/clock.js';
 import type { Attempt } from './attempt.js';
 import type { Call, Method } from './call.js';
@@ -116,6 +117,7 @@ function reportFailure(call: Call, attempt: Attempt, failure: Failure): Failure 
   failure.causedByCaller = isCausedByCaller(call, failure, attempt);
   call.failover?.failed(attempt.dependencyName!, failure.classification.retryAfterMs);
   const outcome = outcomeOf(call, failure, attempt);
-  attempt.report(outcome, outcome === 'failure' ? faultOf(call, failure) : undefined);
+  if (outcome === 'failure') failure.host = failedHost(call.left?.failedUrl, failure.value);
+  attempt.report(outcome, outcome === 'failure' ? faultOf(call, failure) : undefined, failure.host);
   return failure;
 }

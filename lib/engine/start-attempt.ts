@@ -85,6 +85,7 @@ export function startAttempt(call: Call, admission: Admission | undefined): Atte
   counters.attempts++;
   if (++call.attempts > 1) counters.retries++;
   const attempt = call.prepared ?? new Attempt(call, call.attempts);
+  attempt.paidBy = call.paidBy;
   call.prepared = call.paidBy = undefined;
   call.activity = attempt;
   attempt.dependency = call.dependency;

@@ -8,7 +8,9 @@ import type { Gate, GateOwner } from './gate.js';
 import { GATES } from './gates.js';
 import type { DependencyChange, DependencyState } from './gates.js';
 
-export type { Admission, Caller, Declaration, DependencyChange, DependencyState, RetryBudget };
+export type { Admission, Caller, Declaration, DependencyChange, DependencyState };
+export type { Account } from './budget/account.js';
+export type { Batch } from './budget/batches.js';
 export type { Fault, Outcome } from './gate.js';
 
 const BREAKER = GATES.findIndex(({ option }) => option === 'circuitBreaker');

@@ -100,7 +100,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     const response = (this.response = new LastResponse(signals, this.sentAt));
     response.keyInUse = status === 409 && this.write?.key !== undefined && isInRetry(this.scope);
     this.write?.answered(response);
-    if (response.retryable) this.resends(true)?.failed(this.identity, this.tryNumber);
+    if (response.retryable) this.noteFailure();
     else if (this.tryNumber > 1) this.resends(true)?.answered(this.identity);
     this.compressed = status >= 400 && headerValues(headers, 'content-encoding').length > 0;
     if (this.compressed) response.renew(true);
@@ -114,7 +114,7 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     else noteNoWrite(error);
     this.close();
     if (this.response) return;
-    this.resends(true)?.failed(this.identity, this.tryNumber);
+    this.noteFailure();
     // A caller that aborts is reacting to what it already knows.
     if (textField(error, 'name') === 'AbortError') return;
     for (let scope = activeScope(this.scope); scope; scope = scope.above) {
@@ -133,11 +133,18 @@ export abstract class Exchange extends Dependent implements OpenResponse {
     // The call decides whether to retry before the client reports that nothing was sent.
     if (!this.response && !this.sent) this.retract();
     this.write?.failed();
+    ignoreErrors(() => this.noteFailure());
     ignoreErrors(() => this.destroy(reason));
   }
 
   protected retract(): void {
     (this.write ?? this.effect)?.retract();
+  }
+
+  private noteFailure(): void {
+    this.resends(true)?.failed(this.identity, this.tryNumber);
+    const left = this.scope.ended ? undefined : leftoversOf(this.scope);
+    if (left) left.failedUrl = this.url;
   }
 
   private get identity(): string {

@@ -10,15 +10,17 @@ import { DEFAULT_BUDGET, type BudgetSettings } from './options.js';
 // `reserve` ties retries to the work that the dependency gets done. An overloaded one answers
 // enough retries to keep `ready` full for ever. The sign of overload is that it fails just after
 // answering a retry. Without that the reserve stays full, and with only a stray failure now and
-// then it earns more than it pays. Either way a backlog of any size drains.
+// then it is soon full again. Either way a backlog of any size drains. The retries of a batch add
+// nothing to its rate, so they cost the reserve nothing.
 
-const READY_PER_ANSWER = 0.1;
-const READY_PER_ANSWERED_RETRY = 50;
+export type AttemptKind = 'first' | 'firstOfBatch' | 'retry';
+
+/** A batch's retries may queue behind all its first attempts, so those have to vouch for them. */
+const READY_PER_ANSWER: Record<AttemptKind, number> = { first: 0.1, firstOfBatch: 1, retry: 50 };
 /** Enough for 30% of requests to fail at random, which takes 0.40. */
 const RESERVE_PER_ANSWER = 0.45;
 /** Each failure in overload holds this many answers to that price. A stray one is soon worked off. */
 const ANSWERS_OWED_PER_FAILURE = 10;
-const RESERVE_PER_ANSWER_NOT_OWED = 2;
 const RESERVE_IN_BURSTS = 10;
 /** A failure this soon after an answered retry means overload, and this long without one ends it. */
 const CALM_MS = 2_000;
@@ -29,8 +31,8 @@ const OVERDRAFT_SPACING_MS = 25;
 /** How many retries a dependency may be sent. */
 export class Allowance implements Supply {
   settings = DEFAULT_BUDGET;
+  reserve = this.fullReserve;
   private ready = this.settings.burst;
-  private reserve = this.fullReserve;
   private answersOwed = 0;
   private refilledAt = now();
   private paidAt = -Infinity;
@@ -61,6 +63,12 @@ export class Allowance implements Supply {
     return ready >= this.settings.burst && reserve >= this.fullReserve && answersOwed === 0;
   }
 
+  /** As `isFull`, with what time has earned. */
+  isAsNew(): boolean {
+    this.refill();
+    return this.isFull;
+  }
+
   /** Retries that could be paid at once. */
   balance(): number {
     this.refill();
@@ -89,14 +97,16 @@ export class Allowance implements Supply {
     this.add(1, 1);
   }
 
-  noteAnswer(wasRetry: boolean): void {
-    if (wasRetry) this.retryAnsweredAt = now();
+  /** A retry is about to ask that only uses the rate which first attempts have left free. */
+  noteRoom(): void {
+    this.add(0, 1);
+  }
+
+  noteAnswer(attempt: AttemptKind): void {
+    if (attempt === 'retry') this.retryAnsweredAt = now();
     const owed = this.answersOwed > 0;
     if (owed) this.answersOwed--;
-    this.add(
-      wasRetry ? READY_PER_ANSWERED_RETRY : READY_PER_ANSWER,
-      owed ? RESERVE_PER_ANSWER : RESERVE_PER_ANSWER_NOT_OWED,
-    );
+    this.add(READY_PER_ANSWER[attempt], owed ? RESERVE_PER_ANSWER : this.fullReserve);
   }
 
   /** An attempt failed or was given up, as a slow one is when its hedge wins. */
@@ -123,8 +133,9 @@ export class Allowance implements Supply {
   }
 
   private add(ready: number, reserve: number): void {
-    // What is earned for retries that wait already does not count against the burst.
-    this.ready = Math.min(this.ready + ready, this.settings.burst + this.waiting());
-    this.reserve = Math.min(this.reserve + reserve, this.fullReserve);
+    // What is earned for retries that wait already does not count against the limits.
+    const waiting = this.waiting();
+    this.ready = Math.min(this.ready + ready, this.settings.burst + waiting);
+    this.reserve = Math.min(this.reserve + reserve, this.fullReserve + waiting);
   }
 }

@@ -1,10 +1,12 @@
 import type { ChangeLog, GateOwner, Outcome } from '../gate.js';
-import { WaitingLine } from '../waiting-line.js';
-import { Allowance } from './allowance.js';
+import { Account, isAnswer } from './account.js';
+import { Batches, type Batch } from './batches.js';
 import { DEFAULT_BUDGET, type BudgetSettings } from './options.js';
-import { Overtime } from './overtime.js';
 
-const MAX_WAITERS = 10_000;
+/** Bounds the state, and the retries of an outage in which every host is down. */
+const MOST_OTHER_HOSTS = 31;
+/** Looking for unused accounts reads the clock, so few successes do it. */
+const ANSWERS_PER_CLOSING = 64;
 /** For the retries that wait when their budget is turned off. */
 const ENOUGH_FOR_ALL: BudgetSettings = { ...DEFAULT_BUDGET, burst: 1_000_000 };
 
@@ -21,82 +23,96 @@ export type BudgetStatus = 'available' | 'exhausted';
 export interface BudgetState {
   /** `exhausted` from the first retry that cannot be paid until half of the burst is back. */
   state: BudgetStatus;
-  /** Retries that could be paid at once. */
+  /** Retries that could be paid at once, for the host that has the least. */
   available: number;
   /** Retries that wait to be paid. */
   waiting: number;
 }
 
-/** Pays retries from a dependency's allowance. Those that cannot be paid yet wait their turn. */
+/** A dependency's budget: an account for each host that fails, so that a dead one spends only its own. */
 export class RetryBudget {
   private status: BudgetStatus = 'available';
-  private readonly allowance: Allowance = new Allowance(() => this.line.size);
-  private readonly line = new WaitingLine(this.allowance, this.dependency.alarms);
-  private readonly overtime = new Overtime(this.allowance, this.dependency.alarms);
+  private readonly batches = new Batches();
+  /** For failures that name no host, and for the first that is named: most dependencies have no other. */
+  private readonly main = new Account(this, this.dependency.alarms);
+  private mainHost: string | undefined = undefined;
+  private readonly others = new Map<string, Account>();
+  private answers = 0;
 
   constructor(private readonly dependency: GateOwner) {}
 
-  /** Pays for one retry. Fails also while others wait, as they come first. */
-  tryPay(): boolean {
-    this.noticeRecovery();
-    const paid = this.line.tryTake();
-    if (paid) this.overtime.notePaid();
-    else this.become('exhausted');
-    return paid;
+  /** Counts a call that begins, and gives its batch if it is part of one. */
+  noteCall(): Batch | undefined {
+    return this.batches.noteCall();
   }
 
-  /** Returns the way to stop waiting, or undefined when too many wait or there is no time to. */
-  wait(maxWaitMs: number, onPaid: () => void, onGiveUp: () => void): (() => void) | undefined {
-    if (this.line.size >= MAX_WAITERS) return undefined;
-    if (maxWaitMs <= 0 && !this.overtime.isWorthWaiting()) return undefined;
-    const leave = (then?: () => void): void => {
-      leaveLine();
-      stopWatching();
-      then?.();
-    };
-    const leaveLine = this.line.join(() => {
-      this.overtime.notePaid();
-      leave(onPaid);
-    });
-    const stopWatching = this.overtime.watch(maxWaitMs, () => leave(onGiveUp));
-    return () => leave();
+  accountFor(host: string | undefined): Account {
+    if (host === undefined || host === (this.mainHost ??= host)) return this.main;
+    let account = this.others.get(host);
+    if (account) return account;
+    this.closeUnused();
+    if (this.others.size >= MOST_OTHER_HOSTS) return this.main;
+    account = new Account(this, this.dependency.alarms);
+    account.tune(this.main.allowance.settings);
+    this.others.set(host, account);
+    return account;
   }
 
-  /** Gives back the price of a retry that never started. */
-  refund(): void {
-    this.allowance.giveBack();
-    this.overtime.noteEnded(false);
-    this.line.reschedule();
-  }
-
-  record(outcome: Outcome, wasRetry: boolean): void {
+  /** `paidBy` is undefined for a first attempt, and `host` for all but a failure. */
+  record(outcome: Outcome, paidBy?: Account, batch?: Batch, host?: string): void {
+    this.batches.noteAttemptEnded();
+    if (paidBy) return paidBy.record(outcome, 'retry');
+    if (!isAnswer(outcome)) return this.accountFor(host).record(outcome, 'first');
     // As for nearly every call.
-    if (outcome === 'success' && !wasRetry && this.status === 'available' && this.allowance.isFull)
-      return;
-    if (outcome === 'failure' || outcome === 'ignored') this.allowance.noteUnanswered();
-    else {
-      this.allowance.noteAnswer(wasRetry);
-      this.line.reschedule();
-      this.noticeRecovery();
-    }
-    if (wasRetry) this.overtime.noteEnded(outcome === 'failure');
+    if (this.status === 'available' && this.others.size === 0 && this.main.allowance.isFull) return;
+    if (++this.answers % ANSWERS_PER_CLOSING === 0) this.closeUnused();
+    this.neediest().record(outcome, batch?.leavesRoom ? 'firstOfBatch' : 'first');
   }
 
   /** Changes the settings, and keeps those who wait. */
   tune(settings: BudgetSettings | false): void {
-    this.allowance.tune(settings || ENOUGH_FOR_ALL);
-    this.line.reschedule();
+    for (const account of this.accounts) account.tune(settings || ENOUGH_FOR_ALL);
   }
 
   state(): BudgetState {
     this.noticeRecovery();
-    return { state: this.status, available: this.allowance.balance(), waiting: this.line.size };
+    const { accounts } = this;
+    return {
+      state: this.status,
+      available: Math.min(...accounts.map(({ allowance }) => allowance.balance())),
+      waiting: accounts.reduce((sum, { waiting }) => sum + waiting, 0),
+    };
+  }
+
+  noticeShortage(): void {
+    this.become('exhausted');
   }
 
   /** Half full, not merely above empty, or the status would change with every call. */
-  private noticeRecovery(): void {
-    if (this.status === 'available' || this.line.size > 0) return;
-    if (this.allowance.balance() >= this.allowance.settings.burst / 2) this.become('available');
+  noticeRecovery(): void {
+    if (this.status === 'available') return;
+    const hasRecovered = ({ waiting, allowance }: Account): boolean =>
+      waiting === 0 && allowance.balance() >= allowance.settings.burst / 2;
+    if (this.accounts.every(hasRecovered)) this.become('available');
+  }
+
+  private get accounts(): Account[] {
+    return [this.main, ...this.others.values()];
+  }
+
+  /** A success names no host. A dead host leaves its reserve alone, so it is not the one to gain. */
+  private neediest(): Account {
+    let neediest = this.main;
+    for (const account of this.others.values()) {
+      if (account.allowance.reserve < neediest.allowance.reserve) neediest = account;
+    }
+    return neediest;
+  }
+
+  private closeUnused(): void {
+    for (const [host, { waiting, allowance }] of this.others) {
+      if (waiting === 0 && allowance.isAsNew()) this.others.delete(host);
+    }
   }
 
   private become(status: BudgetStatus): void {
