@@ -159,7 +159,9 @@ describe('the retry budget', () => {
   it('is refilled by successes after a time at rest, and no further than its burst', async () => {
     const defaults = { maxAttempts: 2, backoff: 10, budget: { burst: 5, perSecond: 0.001 } };
     const { retry, metrics } = await boot({}, { defaults });
-    const succeed = (count: number) => Promise.all(repeat(count, () => retry.execute(() => 'ok')));
+    const succeed = async (count: number) => {
+      for (let n = 0; n < count; n++) await retry.execute(() => 'ok');
+    };
     for (let round = 0; round < 2; round++) {
       await succeed(100);
       expect(stateOf(metrics, 'execute').budget).toMatchObject({
