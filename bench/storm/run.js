@@ -19,9 +19,9 @@ async function drive(scenario, client, connect) {
   const server = scenario.server();
   const requestTimes = [];
   const elapsed = () => performance.now() - startedAt;
-  const send = connect(() => {
+  const send = connect((call) => {
     requestTimes.push(elapsed());
-    return server(elapsed());
+    return server(elapsed(), call);
   });
 
   const startedAt = performance.now();
@@ -30,7 +30,8 @@ async function drive(scenario, client, connect) {
     if (time > elapsed()) await sleep(time - elapsed());
     const start = elapsed();
     const ended = (ok) => () => ({ start, end: elapsed(), ok });
-    pending.push(client.call(send).then(ended(true), ended(false)));
+    const call = pending.length;
+    pending.push(client.call(() => send(call)).then(ended(true), ended(false)));
   }
   const calls = await Promise.all(pending);
   return { calls, requestTimes, load: requestTimes.length / calls.length, success: success(calls) };
@@ -41,10 +42,10 @@ export const success = (calls) => (100 * calls.filter(({ ok }) => ok).length) / 
 
 export async function simulate(scenario, subject, seed) {
   const client = await subject.open(scenario.options);
-  const connect = (decide) => () =>
+  const connect = (decide) => (call) =>
     new Promise((resolve, reject) => {
-      const { ok, afterMs } = decide();
-      setTimeout(ok ? resolve : reject, afterMs, { status: ok ? 200 : 503 });
+      const { ok, afterMs, url } = decide(call);
+      setTimeout(ok ? resolve : reject, afterMs, { status: ok ? 200 : 503, url });
     });
   const result = await onVirtualTime(seed, () => drive(scenario, client, connect));
   await client.close();

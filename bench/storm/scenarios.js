@@ -1,5 +1,5 @@
 // A scenario is its `traffic`, a list of phases, and a `server`: a factory of functions that take
-// the milliseconds since the run began and say how to answer one request.
+// the milliseconds since the run began, and the number of the call, and say how to answer one request.
 
 const ROUND_TRIP_MS = 5;
 
@@ -25,6 +25,29 @@ export const batchIntoBlip = (atOnce, blipMs, { roundTripMs, answerMs, failing =
     const ok = time >= blipMs && (failing === 0 || Math.random() * 100 >= failing);
     return answer(ok, (ok ? answerMs : undefined) ?? roundTripMs);
   },
+});
+
+/** One queue, worked through at 2,000 requests a second, so retries come after all first attempts. */
+export const batchIntoQueue = (atOnce, failing) => ({
+  traffic: [{ atOnce }],
+  server() {
+    let idleAt = 0;
+    return (time) => {
+      idleAt = Math.max(idleAt, time) + 0.5;
+      return answer(Math.random() * 100 >= failing, idleAt - time);
+    };
+  },
+});
+
+export const isForSoundHost = (call) => call % 5 === 0;
+
+/** A fifth of the calls go to a sound host, and the rest to `deadHosts` others. */
+export const besideDeadHosts = (traffic, failing, deadHosts) => ({
+  traffic,
+  server: () => (_time, call) =>
+    isForSoundHost(call)
+      ? { ...answer(Math.random() * 100 >= failing), url: 'http://sound' }
+      : { ...answer(false), url: `http://dead-${Math.floor(call / 5) % deadHosts}` },
 });
 
 export const steadyThroughBlip = (perSecond, blipMs) => ({

@@ -1,7 +1,8 @@
-import { check, percent, printTable, times } from '../report.js';
-import { simulate, success } from './run.js';
+import { check, printTable, times } from '../report.js';
+import { compare, grid } from './compare.js';
+import { simulate } from './run.js';
 import { batchIntoBlip, outage, randomFailures, steadyThroughBlip } from './scenarios.js';
-import { ours, plain } from './subjects.js';
+import { ours } from './subjects.js';
 
 const RATES = [10, 100, 1000, 10_000];
 const BLIPS_MS = [20, 50, 150, 250, 350, 500];
@@ -14,28 +15,6 @@ const HARDER = [
   { title: 'A success takes 500 ms', server: { answerMs: 500 } },
   { title: '`maxAttempts: 2, backoff: 100`', options: { maxAttempts: 2, backoff: 100 } },
 ];
-
-/** Our share of successes, with plain retry's in brackets, over `least` calls or 100 seeds. */
-async function compare(scenario, least, counts = () => true) {
-  const shares = [];
-  for (const subject of [ours, plain]) {
-    let calls = [];
-    for (let seed = 1; seed <= 100 && calls.length < least; seed++) {
-      calls = calls.concat((await simulate(scenario, subject, seed)).calls.filter(counts));
-    }
-    shares.push(percent(success(calls)));
-  }
-  return `${shares[0]} (${shares[1]})`;
-}
-
-async function grid(rows, columns, label, cell) {
-  const table = [];
-  for (const row of rows) {
-    table.push([label(row)]);
-    for (const column of columns) table.at(-1).push(await cell(row, column));
-  }
-  return table;
-}
 
 async function outageCell(seconds, rate) {
   const { calls, requestTimes, load } = await simulate(outage(rate, seconds), ours, 1);
