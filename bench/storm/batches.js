@@ -6,6 +6,8 @@ import {
   batchIntoQueue,
   besideDeadHosts,
   isForSoundHost,
+  namedAs,
+  outage,
   overload,
 } from './scenarios.js';
 import { ours, plain } from './subjects.js';
@@ -25,6 +27,10 @@ const CONDITIONS = [
   ['A 150 ms blip, then 20% fail', (size) => batchIntoBlip(size, 150, { failing: 20 })],
   ['A 150 ms blip, then 50% fail', (size) => batchIntoBlip(size, 150, { failing: 50 })],
   ['50% fail, and a success takes 500 ms', (size) => failingAtRandom(size, 50, { answerMs: 500 })],
+  [
+    'A blip, 20% fail, a success takes 500 ms',
+    (size) => batchIntoBlip(size, 150, { failing: 20, answerMs: 500 }),
+  ],
   ['50% fail, at a server with a queue', (size) => batchIntoQueue(size, 50)],
   [
     '50% fail, beside 100 calls/s',
@@ -50,6 +56,7 @@ async function withinAPoint(title, ...measured) {
   return besidePlain([share, ofPlain]);
 }
 
+const loadOf = async (scenario, subject) => times((await simulate(scenario, subject, 1)).load);
 const ofSoundHost = (_, call) => isForSoundHost(call);
 
 export async function batches() {
@@ -75,9 +82,20 @@ export async function batches() {
     }),
   );
 
+  const hostCounts = [1, 3, 10, 100];
+  printTable(
+    'Load when all hosts fail together',
+    ['Scenario', ...hostCounts.map((hosts) => (hosts === 1 ? '1 host' : `${hosts} hosts`))],
+    await grid(
+      [outage(1000, 30), overload(1500, 30, 1000)],
+      hostCounts,
+      ({ title }) => title,
+      (scenario, hosts) => loadOf(namedAs(hosts, scenario), ours),
+    ),
+  );
+
   const spread = withTraffic(failingAtRandom(0, 50), { perSecond: 200_000, seconds: 0.1 });
   const shed = withTraffic(overload(0, 0, 1000), { atOnce: 10_000 });
-  const load = async (subject) => times((await simulate(shed, subject, 1)).load);
   printTable(
     'At the edge of what is a batch',
     ['Traffic', 'Result'],
@@ -87,7 +105,7 @@ export async function batches() {
       ['20,000 calls spread over 100 ms, 50% fail', await compare(spread, 1)],
       [
         'Load of 10,000 at once on a capacity of 1,000 a second',
-        `${await load(ours)} (${await load(plain)})`,
+        `${await loadOf(shed, ours)} (${await loadOf(shed, plain)})`,
       ],
     ],
   );

@@ -50,6 +50,15 @@ export const besideDeadHosts = (traffic, failing, deadHosts) => ({
       : { ...answer(false), url: `http://dead-${Math.floor(call / 5) % deadHosts}` },
 });
 
+/** The same server under several names. */
+export const namedAs = (hosts, scenario) => ({
+  ...scenario,
+  server() {
+    const decide = scenario.server();
+    return (time, call) => ({ ...decide(time), url: `http://host-${call % hosts}` });
+  },
+});
+
 export const steadyThroughBlip = (perSecond, blipMs) => ({
   traffic: [{ perSecond, seconds: blipMs / 1000 + 0.7 }],
   server: () => (time) => answer(time >= blipMs),

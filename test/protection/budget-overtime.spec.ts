@@ -40,6 +40,15 @@ describe('a retry that waits for the budget while paid retries are unanswered', 
     expect(jest.getTimerCount()).toBe(0);
   });
 
+  it('stays through quick failures among the retries that a slow success has earned', async () => {
+    const { retry, metrics } = await bootScarce({ maxAttempts: 2 });
+    let retries = 0;
+    const onRetry = () => (++retries % 5 === 0 ? failAtOnce() : sleep(500));
+    repeat(200, () => watch(retry.execute(retriedAs(onRetry))));
+    await advance(2000);
+    expect(metrics.get('execute')).toMatchObject({ retries: 200, successes: 160 });
+  });
+
   it('stays through a stray failure among them', async () => {
     const { retry } = await bootScarce({ maxAttempts: 2, budget: { burst: 2, perSecond: 0.001 } });
     watch(retry.execute(retriedAs(() => sleep(500))));

@@ -72,6 +72,7 @@ export class Account {
   record(outcome: Outcome, attempt: AttemptKind): void {
     if (isAnswer(outcome)) {
       this.allowance.noteAnswer(attempt);
+      if (attempt === 'retry') this.overtime.noteAnswer();
       this.line.reschedule();
       this.owner.noticeRecovery();
     } else this.allowance.noteUnanswered();

@@ -13,7 +13,7 @@ export const LONGEST_OVERTIME_MS = 5_000;
 export class Overtime {
   private unanswered = 0;
   /** Slow failures overlap, so in an outage some retry is always out. This many end the overtime. */
-  private failuresLeft = 0;
+  private failuresLeft: number | undefined = undefined;
   private readonly inOvertime = new Queue<() => void>();
 
   constructor(
@@ -30,10 +30,17 @@ export class Overtime {
     this.unanswered++;
   }
 
+  /** Failures come back sooner than successes, so those of the retries that it earns are counted afresh. */
+  noteAnswer(): void {
+    this.failuresLeft = undefined;
+  }
+
   /** A retry has ended, or will never start. */
   noteEnded(failed: boolean): void {
+    const counts = failed && this.inOvertime.size > 0;
+    if (counts) this.failuresLeft = (this.failuresLeft ?? this.unanswered) - 1;
     if (this.unanswered > 0) this.unanswered--;
-    if (failed && this.inOvertime.size > 0 && --this.failuresLeft <= 0) this.forgetUnanswered();
+    if (counts && this.failuresLeft! <= 0) this.forgetUnanswered();
     else this.endIfHopeless();
   }
 
