@@ -32,6 +32,7 @@ export class Plan {
     readonly setting: Setting,
   ) {
     const declaration = declarationOf(layers, setting);
+    runtime.dependencies.checkSharing(declaration);
     const policy = (this.policy = declaration.settings);
     const { attemptTimeout, totalTimeout, hedge } = policy;
     this.abortable = attemptTimeout < Infinity || totalTimeout < Infinity || hedge !== false;

@@ -52,6 +52,7 @@ export async function awaitTurn(
   let started: Promise<unknown> | undefined;
   let refusal: RefusalError | undefined;
   const interrupted = await wait(call, call.ownDeadline, 'deadline', (done) => {
+    admission.onDelay((delayMs) => outlastsDeadline(call, delayMs) && done('deadline'));
     admission.onTurn((refused) => {
       refusal = refused;
       const obstacle = refused?.reason ?? obstacleToAttempt(call);

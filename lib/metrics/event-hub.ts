@@ -23,7 +23,7 @@ export class EventHub {
   /** Takes the event over: the name in it is changed to its public form. */
   emit(event: RetryEvent): void {
     if ('method' in event) event.method = publicName(event.method);
-    else event.dependency = publicName(event.dependency);
+    else if ('dependency' in event) event.dependency = publicName(event.dependency);
     for (const listener of this.listeners) {
       try {
         listener(event);

@@ -1,6 +1,7 @@
 import type { WriteKind } from '../classify/classification.js';
 import type { ErrorSummary } from '../classify/summary.js';
 import type { DependencyChange } from '../protection/dependency.js';
+import type { SharingState } from '../protection/fleet.js';
 import type { StopReason } from './stop-reason.js';
 
 // Events go to logs and telemetry, so they hold no argument, result or error object: an HTTP
@@ -69,6 +70,12 @@ export interface DeadLetterMade {
   error: ErrorSummary;
 }
 
+/** This replica has lost touch with the others, or is in touch again. */
+export interface SharingChanged {
+  type: 'sharing';
+  state: SharingState['state'];
+}
+
 export type RetryEvent =
   | RetryScheduled
   | HedgeStarted
@@ -76,4 +83,5 @@ export type RetryEvent =
   | CallStopped
   | OptionFailed
   | DeadLetterMade
+  | SharingChanged
   | DependencyChange;

@@ -31,6 +31,7 @@ export function updatePolicy(
     }
     for (const [{ name, layers, setting }, subject] of users) {
       const declaration = declarationOf(layers, setting);
+      runtime.dependencies.checkSharing(declaration);
       checkFallback({ policy: declaration.settings, setting }, subject);
       for (const each of fixedNames(declaration.settings, name))
         runtime.dependencies.check(each, declaration);
@@ -53,6 +54,7 @@ export function declareAlone(
   // A call may yet bring what a hedge or an adaptive bulkhead needs.
   const alone = { ...values, hedge: false as const, attemptTimeout: 1 };
   const declaration = declarationOf([{ source, values: alone }], new Setting(source));
+  dependencies.checkSharing(declaration);
   for (const name of fixedNames(declaration.settings, undefined))
     dependencies[step](name, declaration);
 }

@@ -4,12 +4,15 @@ import type { Runtime } from '../context/runtime.js';
 import type { MethodMetrics } from '../metrics/counters.js';
 import type { RetryEvent } from '../metrics/events.js';
 import type { DependencyState } from '../protection/dependency.js';
+import type { SharingState } from '../protection/fleet.js';
 import type { Binding } from './binding.js';
 import { APP_BINDING } from './tokens.js';
 
 export interface MetricsSnapshot {
   methods: Record<string, MethodMetrics>;
   dependencies: Record<string, DependencyState>;
+  /** Only with `SharedLimitsModule`. */
+  sharing?: SharingState;
 }
 
 @Injectable()
@@ -32,7 +35,8 @@ export class RetryMetricsService {
   /** Every method's counts and every dependency's state, as plain JSON. */
   snapshot(): MetricsSnapshot {
     const { counters, dependencies } = this.runtime;
-    return { methods: counters.readAll(), dependencies: dependencies.snapshot() };
+    const sharing = dependencies.fleet && { sharing: dependencies.fleet.state() };
+    return { methods: counters.readAll(), dependencies: dependencies.snapshot(), ...sharing };
   }
 
   /** Sets the counts to zero. Calls in flight, budgets and breakers stay as they are. */

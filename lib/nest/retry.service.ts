@@ -72,11 +72,17 @@ export class RetryService {
 
   /** Gives every call of this app one attempt, and ends the waits for a retry, until `enableRetries`. */
   disableRetries(): void {
-    this.binding.runtime.switchRetries(false);
+    this.switchRetries(false);
   }
 
   enableRetries(): void {
-    this.binding.runtime.switchRetries(true);
+    this.switchRetries(true);
+  }
+
+  private switchRetries(enabled: boolean): void {
+    const { runtime } = this.binding;
+    runtime.dependencies.fleet?.switchRetries(enabled);
+    runtime.switchRetries(enabled);
   }
 }
 

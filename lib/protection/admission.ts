@@ -4,6 +4,7 @@ import type { Entrant, Fault, Gate, Outcome, Permit, QueuePlace } from './gate.j
 export interface Caller {
   /** The longest that its policy lets one attempt run. */
   readonly timeoutMs: number;
+  readonly deadline: number;
   /** Those of the running attempts within which it was made. Asked for only if it cannot start. */
   admissionsAbove(): Admission[];
 }
@@ -17,12 +18,18 @@ export class Admission implements Entrant {
   private queue: { gateIndex: number; waits: QueuePlace[] } | undefined = undefined;
   private started = false;
   private callback: ((refusal: RefusalError | undefined) => void) | undefined = undefined;
+  private delayCallback: ((delayMs: number) => void) | undefined = undefined;
 
   constructor(
     private readonly gates: readonly (Gate | undefined)[],
     private readonly allQueued: Set<Admission>,
     private readonly caller: Caller | undefined,
+    readonly dryRun: boolean,
   ) {}
+
+  get deadline(): number {
+    return this.caller?.deadline ?? Infinity;
+  }
 
   get queued(): boolean {
     return this.queue !== undefined;
@@ -37,6 +44,15 @@ export class Admission implements Entrant {
     this.callback = callback;
   }
 
+  /** Only when queued. The callback hears each later estimate of the wait. */
+  onDelay(callback: (delayMs: number) => void): void {
+    this.delayCallback = callback;
+  }
+
+  expectDelay(delayMs: number): void {
+    this.delayCallback?.(delayMs);
+  }
+
   /** At most once. `startedAt` is a clock reading from the attempt's start. */
   report(outcome: Outcome, startedAt: number, fault?: Fault): void {
     for (const permit of this.permits) permit?.report?.(outcome, startedAt, fault);
@@ -45,11 +61,7 @@ export class Admission implements Entrant {
   /** Gives back its permits and its place in a queue. A second call does nothing. */
   release(): void {
     this.leaveQueue();
-    for (let index = 0; index < this.permits.length; index++) {
-      const permit = this.permits[index];
-      this.permits[index] = undefined;
-      permit?.release?.(this.started);
-    }
+    for (let index = 0; index < this.permits.length; index++) this.releasePermit(index);
   }
 
   /** Instead of `release`, if the attempt never started after all: the rate limit forgets it too. */
@@ -96,8 +108,16 @@ export class Admission implements Entrant {
     return this.permits[index] !== undefined && !this.permits[index].isStale?.();
   }
 
+  private releasePermit(index: number): void {
+    const permit = this.permits[index];
+    this.permits[index] = undefined;
+    permit?.release?.(this.started);
+  }
+
   private enter(index: number): RefusalError | undefined {
-    const answer = this.hasPermit(index) ? undefined : this.gates[index]?.enter(this);
+    if (this.hasPermit(index)) return undefined;
+    this.releasePermit(index);
+    const answer = this.gates[index]?.enter(this);
     if (answer === undefined || 'reason' in answer) return answer;
     if ('leave' in answer) return this.joinQueue(index, answer);
     this.permits[index] = answer;

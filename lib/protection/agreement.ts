@@ -9,7 +9,7 @@ const KEYS = Object.keys(protectionReaders) as Key[];
 
 /** What one user of a dependency has written for it. */
 export interface Declaration {
-  readonly settings: ProtectionSettings;
+  readonly settings: ProtectionSettings & { readonly maxRetryAfter: number };
   readonly setting: Setting;
   /** A later declaration has a higher one. */
   readonly revision: number;

@@ -7,6 +7,7 @@ import {
   type DependencyChange,
   type DependencyState,
 } from './dependency.js';
+import type { Fleet } from './fleet.js';
 import { Queue } from './queue.js';
 
 /** Declared names past this many can only have been made at run time, and count as keyed. */
@@ -20,6 +21,7 @@ const MAX_NAMES_IN_A_HINT = 20;
 
 /** An app's dependencies by name. */
 export class Dependencies {
+  fleet: Fleet | undefined = undefined;
   private readonly byName = new Map<string, Dependency>();
   /** Those that may be forgotten, least recently used first, and the way out of that queue for each. */
   private readonly evictable = new Queue<Dependency>();
@@ -53,21 +55,48 @@ export class Dependencies {
     this.byName.get(name)?.check(declaration);
   }
 
+  /** Throws if it asks to share a limit, and there is nothing to share it through. */
+  checkSharing({ settings, setting }: Declaration): void {
+    if (
+      this.fleet ||
+      !(settings.rateLimit && 'shared' in settings.rateLimit && settings.rateLimit.shared)
+    )
+      return;
+    const fix =
+      "Import SharedLimitsModule.forRoot({ redis }) from 'nestjs-retryable/shared', or leave it out for a limit in each process.";
+    setting.child('rateLimit').child('shared').reject(true, fix);
+  }
+
   forceOpen(name: string): void {
-    this.find(name, 'forceOpen').setForcedOpen(true);
+    this.switchCircuit(this.find(name, 'forceOpen'), true);
   }
 
   release(name: string): void {
-    this.find(name, 'release').setForcedOpen(false);
+    this.switchCircuit(this.find(name, 'release'), false);
+  }
+
+  /** For another replica's switch. The name may be one that no call here has used yet. */
+  followCircuit(name: string, forcedOpen: boolean): void {
+    (this.byName.get(name) ?? this.add(name)).setForcedOpen(forcedOpen);
+  }
+
+  followPause(name: string, ms: number): void {
+    this.byName.get(name)?.joinPause(ms);
   }
 
   snapshot(): Record<string, DependencyState> {
     return Object.fromEntries(Array.from(this.byName, ([name, each]) => [name, each.state()]));
   }
 
+  private switchCircuit(dependency: Dependency, forcedOpen: boolean): void {
+    // The fleet first: a listener that hears of the change may switch it back.
+    this.fleet?.switchCircuit(dependency.name, forcedOpen);
+    dependency.setForcedOpen(forcedOpen);
+  }
+
   private add(name: string): Dependency {
     this.makeRoom();
-    const dependency = new Dependency(name, this.alarms, this.onChange);
+    const dependency = new Dependency(name, this.alarms, this.onChange, this);
     this.byName.set(name, dependency);
     this.markUsed(dependency);
     return dependency;

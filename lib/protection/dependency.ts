@@ -4,9 +4,11 @@ import { Admission, type Caller } from './admission.js';
 import { Agreement, type Declaration } from './agreement.js';
 import { CircuitBreaker } from './breaker/circuit-breaker.js';
 import { RetryBudget } from './budget/retry-budget.js';
+import type { Fleet } from './fleet.js';
 import type { Gate, GateOwner } from './gate.js';
 import { GATES } from './gates.js';
 import type { DependencyChange, DependencyState } from './gates.js';
+import type { Pause } from './pause/pause.js';
 
 export type { Admission, Caller, Declaration, DependencyChange, DependencyState };
 export type { Account } from './budget/account.js';
@@ -14,12 +16,14 @@ export type { Batch } from './budget/batches.js';
 export type { Fault, Outcome } from './gate.js';
 
 const BREAKER = GATES.findIndex(({ option }) => option === 'circuitBreaker');
+const PAUSE = GATES.findIndex(({ option }) => option === 'pauseOnRetryAfter');
 const NEVER_OPENS = { failureRate: 1, minimumCalls: Infinity, window: 1, openFor: 1, probes: 1 };
 
 /** The protections that all calls to one dependency share. A later declaration can add to them. */
 export class Dependency implements GateOwner {
   budget: RetryBudget | undefined = new RetryBudget(this);
   forcedOpen = false;
+  longestPauseMs = 0;
   /** In the places of `GATES`. Empty until one is switched on. */
   private readonly gates: (Gate | undefined)[] = [];
   private readonly queued = new Set<Admission>();
@@ -29,18 +33,23 @@ export class Dependency implements GateOwner {
     readonly name: string,
     readonly alarms: Alarms,
     private readonly onChange: (change: DependencyChange) => void,
+    private readonly app: { readonly fleet?: Fleet } = {},
   ) {}
 
+  get fleet(): Fleet | undefined {
+    return this.app.fleet;
+  }
+
   /** Undefined when no gate is on. */
-  admit(caller?: Caller): Admission | RefusalError | undefined {
+  admit(caller?: Caller, dryRun: boolean = false): Admission | RefusalError | undefined {
     if (this.gates.length === 0) return undefined;
-    const admission = new Admission(this.gates, this.queued, caller);
+    const admission = new Admission(this.gates, this.queued, caller, dryRun);
     return admission.advance() ?? admission;
   }
 
   /** Whether an attempt would start at once, be queued or be refused. It takes nothing. */
   outlook(caller: Caller): 'start' | 'queue' | 'refusal' {
-    const admission = this.admit(caller);
+    const admission = this.admit(caller, true);
     if (admission && 'reason' in admission) return 'refusal';
     const outlook = admission?.queued ? 'queue' : 'start';
     admission?.undo();
@@ -55,6 +64,7 @@ export class Dependency implements GateOwner {
   /** Sets up or changes protections, which keep their state. Throws if it contradicts another user. */
   configure(declaration: Declaration): void {
     const changed = this.agreement.accept(declaration, this.name);
+    this.longestPauseMs = Math.max(this.longestPauseMs, declaration.settings.maxRetryAfter);
     if (!changed) return;
     if (changed.budget) this.budget ??= new RetryBudget(this);
     if (changed.budget !== undefined) this.budget?.tune(changed.budget);
@@ -78,6 +88,11 @@ export class Dependency implements GateOwner {
     const breaker = (this.gates[BREAKER] ??= new CircuitBreaker(NEVER_OPENS, this));
     if (!forcedOpen && !this.agreement.isOn('circuitBreaker')) this.gates[BREAKER] = undefined;
     (breaker as CircuitBreaker).become('closed');
+  }
+
+  /** For a pause that another replica has been asked for. */
+  joinPause(ms: number): void {
+    (this.gates[PAUSE] as Pause | undefined)?.join(ms);
   }
 
   isInUse(): boolean {

@@ -1,6 +1,7 @@
 import type { RefusalError, RefusalReason } from '../errors/errors.js';
 import type { Reader } from '../settings/setting.js';
 import type { Alarms } from '../time/alarms.js';
+import type { Fleet } from './fleet.js';
 
 // A breaker, a rate limit and a bulkhead each answer one question: may this attempt start? Stacking
 // them is the hard part, as an attempt that one refuses must give back what it took from the others.
@@ -24,7 +25,7 @@ export interface Gate<Settings = object> {
 
 /** What a gate gives the attempt that it lets through. A gate that needs no news returns `{}`. */
 export interface Permit {
-  /** If so, the permit is dropped after a wait at a later gate, and this gate is asked again. */
+  /** If so, the permit is released after a wait at a later gate, and this gate is asked again. */
   isStale?(): boolean;
   /** Every gate has let the attempt through. */
   start?(): void;
@@ -53,7 +54,13 @@ export interface QueuePlace {
 export interface Entrant {
   /** The longest that its policy lets it run. It may be `Infinity`. */
   readonly timeoutMs: number;
+  /** It only asks what would happen, and is undone at once. */
+  readonly dryRun: boolean;
+  /** On the clock of `now()`. A turn after this is of no use to it. */
+  readonly deadline: number;
   resume(answer: Permit | RefusalError): void;
+  /** For a gate that learns only later how long the wait is. The attempt may leave at once. */
+  expectDelay(delayMs: number): void;
   /** The valid permits that `gate` gave to the running attempts within which this one was made. */
   permitsAbove(gate: Gate): Permit[];
 }
@@ -71,6 +78,9 @@ export interface GateOwner {
   readonly name: string;
   readonly alarms: Alarms;
   readonly forcedOpen: boolean;
+  readonly fleet: Fleet | undefined;
+  /** The greatest `maxRetryAfter` among its users. */
+  readonly longestPauseMs: number;
   /** Emits a `DependencyChange`. Users' listeners run before it returns. */
   announce(type: string, state: string): void;
   /** Soon asks `gate`, which must never queue, about each queued attempt with no valid permit of it. */

@@ -14,11 +14,11 @@ export class FaultLog {
     const time = now();
     if (time - (this.loggedAt.get(kind) ?? -Infinity) < QUIET_MS) return;
     this.loggedAt.set(kind, time);
-    this.write(detail === undefined ? fault : `${fault}: ${describe(detail)}`);
+    this.write(detail === undefined ? fault : `${fault}: ${describeFault(detail)}`);
   }
 }
 
-function describe(detail: unknown): string {
+export function describeFault(detail: unknown): string {
   // A refused connection to a host with two addresses has a code and no message.
   const { message, code } = Object(detail) as { message?: string; code?: string };
   return message || code || String(detail);

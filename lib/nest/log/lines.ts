@@ -26,6 +26,8 @@ const WHY_STOPPED: Record<StopReason, string> = {
 /** What the log says of an event, if anything. */
 export function lineFor(event: RetryEvent): [Topic, Line] | undefined {
   if ('dependency' in event) return change(event);
+  // `SharedLimitsModule` logs this itself, with the cause.
+  if (event.type === 'sharing') return undefined;
   const subject = event.method;
   const line = (topic: keyof typeof LEVELS, kind: string, news: () => string): [Topic, Line] => [
     topic,

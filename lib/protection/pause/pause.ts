@@ -41,6 +41,8 @@ export class Pause implements Gate, Supply {
   private paused = false;
   private endsAt = 0;
   private letGo = 0;
+  /** Whether it has asked the fleet for a pause that began before this gate was made. */
+  private caughtUp = false;
 
   constructor(private readonly dependency: GateOwner) {}
 
@@ -56,11 +58,10 @@ export class Pause implements Gate, Supply {
     return { delayMs, leave: this.line.join(resume) };
   }
 
-  pauseFor(ms: number): void {
-    if (ms <= 0 || now() + ms <= this.endsAt) return;
-    this.endsAt = now() + ms;
-    this.letGo = 0;
-    this.become(true);
+  /** Follows another replica's pause. That one may run with a greater `maxRetryAfter`. */
+  join(ms: number): void {
+    this.caughtUp = true;
+    this.pauseFor(Math.min(ms, this.dependency.longestPauseMs));
   }
 
   take(): boolean {
@@ -86,7 +87,15 @@ export class Pause implements Gate, Supply {
     return this.isPaused();
   }
 
+  private pauseFor(ms: number): void {
+    if (ms <= 0 || now() + ms <= this.endsAt) return;
+    this.endsAt = now() + ms;
+    this.letGo = 0;
+    this.become(true);
+  }
+
   private isPaused(): boolean {
+    if (!this.caughtUp) this.join(this.dependency.fleet?.pauseLeftMs(this.dependency.name) ?? 0);
     if (this.paused && this.line.size === 0 && now() >= this.endsAt) this.become(false);
     return this.paused;
   }
@@ -95,7 +104,11 @@ export class Pause implements Gate, Supply {
     return {
       // A pause may begin while the attempt waits at a later gate.
       isStale: () => this.paused && now() < this.endsAt,
-      report: (_, __, fault) => this.pauseFor(fault?.retryAfterMs ?? 0),
+      report: (_, __, fault) => {
+        if (!fault?.retryAfterMs) return;
+        this.dependency.fleet?.pause(this.dependency.name, fault.retryAfterMs);
+        this.pauseFor(fault.retryAfterMs);
+      },
     };
   }
 

@@ -1,5 +1,10 @@
-import { readDuration, readPositiveDuration, wholeNumberReader } from '../../settings/readers.js';
-import type { Duration, Numeric } from '../../settings/readers.js';
+import {
+  readBoolean,
+  readDuration,
+  readPositiveDuration,
+  wholeNumberReader,
+} from '../../settings/readers.js';
+import type { Duration, Numeric, Switch } from '../../settings/readers.js';
 import { protectionReader } from '../read-protection.js';
 
 export interface RateLimitOptions {
@@ -9,12 +14,24 @@ export interface RateLimitOptions {
   per: Duration;
   /** A call whose turn is further off than this is refused at once. Default: 0. */
   maxWait?: Duration;
+  /** One limit for all replicas. Needs `SharedLimitsModule`. Default: false. */
+  shared?: Switch;
 }
 
-export type RateLimitSettings = Record<keyof RateLimitOptions, number>;
+export interface RateLimitSettings {
+  limit: number;
+  per: number;
+  maxWait: number;
+  shared: boolean;
+}
 
 export const readRateLimit = protectionReader<RateLimitSettings>(
-  { limit: wholeNumberReader(1), per: readPositiveDuration, maxWait: readDuration },
-  { maxWait: 0 },
+  {
+    limit: wholeNumberReader(1),
+    per: readPositiveDuration,
+    maxWait: readDuration,
+    shared: readBoolean,
+  },
+  { maxWait: 0, shared: false },
   "{ limit: 100, per: '1s' }",
 );

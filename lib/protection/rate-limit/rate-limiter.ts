@@ -1,15 +1,18 @@
-import { now } from '../../time/clock.js';
 import type { Entrant, Gate, GateDefinition, GateOwner, Permit, QueuePlace } from '../gate.js';
-import { WaitingLine, type Supply } from '../waiting-line.js';
+import { LocalLimiter } from './local-limiter.js';
 import { readRateLimit, type RateLimitSettings } from './options.js';
 import { RateLimitedError } from './rate-limited.error.js';
+import { SharedTurns } from './shared-turns.js';
+import { TurnWait } from './turn-wait.js';
 
 export interface RateLimitState {
   limit: number;
-  /** Attempts that could start at once. */
+  /** Attempts that could start at once. Of a shared limit, as last heard. */
   available: number;
   /** Calls that wait for their turn. */
   waiting: number;
+  /** Only of a shared limit: what this replica keeps to while it is cut off from the others. */
+  share?: number;
 }
 
 export const rateLimit: GateDefinition<RateLimitSettings> = {
@@ -19,17 +22,12 @@ export const rateLimit: GateDefinition<RateLimitSettings> = {
   longestWaitMs: ({ maxWait }) => maxWait,
 };
 
-/**
- * There are `limit` permits, and each comes back `per` after the attempt that used it started. So
- * the limit holds over every span, however long a call sits in a bulkhead's queue with its permit.
- */
-class RateLimiter implements Gate<RateLimitSettings>, Supply {
-  private readonly line: WaitingLine = new WaitingLine(this, this.dependency.alarms);
-  /** Permits taken for attempts that have not started. */
-  private unstarted = 0;
-  /** When each permit was spent, earliest first. The first `returned` are back. */
-  private readonly spentAt: number[] = [];
-  private returned = 0;
+/** Takes its turns from the fleet if the limit is shared and the fleet answers, or else counts by itself. */
+class RateLimiter implements Gate<RateLimitSettings> {
+  private readonly local: LocalLimiter = new LocalLimiter(this.settings, this.dependency);
+  /** The number that `local` has divided the limit by. */
+  private replicas = 1;
+  private turns: SharedTurns | undefined = undefined;
 
   constructor(
     private settings: RateLimitSettings,
@@ -37,68 +35,53 @@ class RateLimiter implements Gate<RateLimitSettings>, Supply {
   ) {}
 
   enter(attempt: Entrant): Permit | QueuePlace | RateLimitedError {
-    if (this.line.tryTake()) return this.permit();
-    const delayMs = this.dueIn(this.line.size);
-    const tooLongBy = delayMs - this.settings.maxWait;
+    const turns = this.sharedTurns();
+    if (!turns) return this.local.enter(attempt);
+    // Failover sends no call where the limit is spent, so nothing would bring it fresher news.
+    const delayMs = attempt.dryRun || turns.hasFreshNews ? turns.dueIn() : 0;
+    const tooLongBy = delayMs - turns.maxWaitMs;
     if (tooLongBy > 0) return new RateLimitedError(this.dependency.name, Math.ceil(tooLongBy));
-    return { delayMs, leave: this.line.join(() => attempt.resume(this.permit())) };
-  }
-
-  take(): boolean {
-    if (this.unspent(now()) <= this.unstarted) return false;
-    this.unstarted++;
-    return true;
-  }
-
-  /** Milliseconds until the turn of a call with `ahead` waiters before it, at the earliest. */
-  dueIn(ahead = 0): number {
-    const { limit, per } = this.settings;
-    const time = now();
-    const place = this.unstarted + ahead;
-    const nthToReturn = (place % limit) - this.unspent(time);
-    const firstRound = nthToReturn < 0 ? 0 : this.spentAt[this.returned + nthToReturn] + per - time;
-    return firstRound + Math.floor(place / limit) * per;
+    if (attempt.dryRun && delayMs === 0) return {};
+    return new TurnWait(attempt, delayMs, turns, this.local, this.dependency);
   }
 
   tune(settings: RateLimitSettings): void {
     this.settings = settings;
-    this.line.reschedule();
+    this.turns?.tune(settings);
+    this.local.tune(shareOf(settings, this.replicas));
   }
 
   state(): RateLimitState {
-    const available = Math.max(0, this.unspent(now()) - this.unstarted);
-    return { limit: this.settings.limit, available, waiting: this.line.size };
-  }
-
-  isSpent(): boolean {
-    return this.state().available < this.settings.limit;
-  }
-
-  private permit(): Permit {
-    let spentAt: number | undefined;
+    const { limit, shared } = this.settings;
+    const turns = this.sharedTurns();
+    const { available, waiting } = this.local.state();
     return {
-      start: () => {
-        this.unstarted--;
-        this.spentAt.push((spentAt = now()));
-      },
-      release: (started) => {
-        if (started) return;
-        if (spentAt === undefined) this.unstarted--;
-        else if (this.spentAt.lastIndexOf(spentAt) >= this.returned)
-          this.spentAt.splice(this.spentAt.lastIndexOf(spentAt), 1);
-        this.line.reschedule();
-      },
+      limit,
+      available: turns?.available ?? available,
+      waiting: waiting + (this.turns?.waiting ?? 0),
+      ...(shared && { share: shareOf(this.settings, this.replicas).limit }),
     };
   }
 
-  private unspent(time: number): number {
-    const { spentAt } = this;
-    while (this.returned < spentAt.length && spentAt[this.returned] + this.settings.per <= time)
-      this.returned++;
-    if (this.returned * 2 > spentAt.length) {
-      spentAt.splice(0, this.returned);
-      this.returned = 0;
-    }
-    return this.settings.limit - (spentAt.length - this.returned);
+  isSpent(): boolean {
+    return this.local.isSpent();
   }
+
+  /** Undefined if `local` decides. Either way, that is brought up to date with the share. */
+  private sharedTurns(): SharedTurns | undefined {
+    const fleet = this.settings.shared ? this.dependency.fleet : undefined;
+    const replicas = fleet?.replicas ?? 1;
+    if (replicas !== this.replicas) this.local.tune(shareOf(this.settings, replicas));
+    this.replicas = replicas;
+    if (!fleet?.connected) return undefined;
+    return (this.turns ??= new SharedTurns(this.settings, this.dependency.name, fleet));
+  }
+}
+
+/** With more replicas than permits, each has one permit, which comes back more slowly. */
+function shareOf(settings: RateLimitSettings, replicas: number): RateLimitSettings {
+  const { limit, per } = settings;
+  return limit >= replicas
+    ? { ...settings, limit: Math.floor(limit / replicas) }
+    : { ...settings, limit: 1, per: (per * replicas) / limit };
 }
