@@ -21,6 +21,8 @@ interface Program {
   options?: SpawnOptions;
   /** What the program prints once it takes connections. */
   ready: RegExp;
+  /** Gets the match of `ready`, for a program that picks its own port. */
+  onReady?: (match: RegExpExecArray) => void;
   crashSignal: NodeJS.Signals;
   /** How to get the program. */
   install: string;
@@ -44,8 +46,10 @@ export async function startServerProcess(program: Program): Promise<TestServer> 
     await new Promise<void>((resolve, reject) => {
       let output: string | undefined = '';
       const read = (chunk: Buffer) => {
-        if (output === undefined || !ready.test((output += chunk.toString()))) return;
+        const match = output !== undefined && ready.exec((output += chunk.toString()));
+        if (!match) return;
         output = undefined;
+        program.onReady?.(match);
         resolve();
       };
       started.stdout!.on('data', read);
