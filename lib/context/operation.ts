@@ -26,8 +26,6 @@ export interface Operation extends Writer {
   readonly attempts?: number;
   /** A record's, with `transactional: true`. */
   readonly lastCommit?: LastCommit;
-  /** A call's, if it can fail over: its writes that only a key makes safe to repeat. */
-  readonly keyedWrites?: WriteLog;
   /** A call's: its arguments, and its method's name if those two say what it does. */
   readonly args?: unknown[];
   readonly methodName?: string;

@@ -12,6 +12,7 @@ export function refusalIn(sender: Scope, isWrite: boolean): Abort | undefined {
   // An attempt that hung may wake at any time, and must not then write what its retry has written.
   for (let each: Scope | undefined = sender; isWrite && each; each = each.parent) {
     if (each.over && !each.ended && each.forbidsLateWrites) return each.aborted;
+    if (each.keyIsElsewhere) return refusalOfSecondDependency();
     if (each.detached) break;
   }
   return undefined;
@@ -28,4 +29,10 @@ export function refusalOfLateWrite(sender: Scope | undefined): Abort | undefined
     if (aborted && each.superseded) return aborted;
   }
   return undefined;
+}
+
+/** For a hedge, or for what is left of an earlier attempt. */
+function refusalOfSecondDependency(): Abort {
+  const reason = new Error("This write was not sent: another dependency has seen the call's key");
+  return { cause: 'cancelled', reason };
 }

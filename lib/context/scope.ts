@@ -9,6 +9,7 @@ import type { Operation } from './operation.js';
 import type { Runtime } from './runtime.js';
 import type { TimeLimit } from './time-limit.js';
 import type { Traffic } from './writes/traffic.js';
+import type { WriteLog } from './writes/write-log.js';
 
 // Requests and attempts nest, and form a tree of scopes. Deadlines, holds and aborts travel down it,
 // flags and writes up. Async context outlives the work that opened it (in timers, pools and
@@ -87,6 +88,16 @@ export abstract class Scope {
 
   get dependencyName(): string | undefined {
     return undefined;
+  }
+
+  /** If its call can fail over: the writes to its dependency that only a key makes safe to repeat. */
+  get keyedWrites(): WriteLog | undefined {
+    return undefined;
+  }
+
+  /** Another attempt of its call has made such a write to another dependency. */
+  get keyIsElsewhere(): boolean {
+    return false;
   }
 
   /** A later attempt of its call, or the fallback, has begun. */

@@ -4,6 +4,7 @@ import type { Runtime } from '../context/runtime.js';
 import { LAPSE_MS, Scope } from '../context/scope.js';
 import { TimeLimit } from '../context/time-limit.js';
 import { mayBeQueued } from '../context/writes/borrowed.js';
+import type { WriteLog } from '../context/writes/write-log.js';
 import { beginWrite } from '../context/writes/write.js';
 import { AttemptTimeoutError, DeadlineExceededError, type Abort } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
@@ -16,6 +17,7 @@ import type {
   Outcome,
 } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
+import type { Failover } from './failover.js';
 import type { Plan } from './plan.js';
 
 /** What an attempt knows of its call. */
@@ -27,6 +29,7 @@ interface AttemptOwner extends Operation {
   readonly attempts: number;
   readonly fellBack: boolean;
   readonly batch: Batch | undefined;
+  readonly failover?: Failover;
   abort(aborted: Abort): void;
 }
 
@@ -70,6 +73,16 @@ export class Attempt extends Scope {
 
   override get dependencyName(): string | undefined {
     return this.dependency?.name;
+  }
+
+  override get keyedWrites(): WriteLog | undefined {
+    return this.dependency && this.operation.failover?.keyedWritesTo(this.dependency.name);
+  }
+
+  override get keyIsElsewhere(): boolean {
+    const { failover, finished } = this.operation;
+    const pin = this.dependency && !finished ? failover?.pin : undefined;
+    return pin !== undefined && pin !== this.dependencyName;
   }
 
   override get superseded(): boolean {

@@ -107,10 +107,6 @@ export class Call implements Operation, Dependent {
     return this.self === undefined ? undefined : this.plan.name;
   }
 
-  get keyedWrites(): WriteLog | undefined {
-    return this.failover?.keyedWrites;
-  }
-
   get methodWrites(): MethodWrites {
     return this.plan.writes;
   }

@@ -193,7 +193,7 @@ export function outcomeOf(call: Call, failure: Failure, attempt: Attempt): Outco
   // A remote caller must not be able to trip a breaker by sending a short deadline. The app's own limits do.
   const { origin } = call.above?.earliestLimit ?? attempt.startedUnder ?? {};
   const excused = causedByCaller && (origin === 'caller' || isCancellation(call, failure));
-  if (excused || value instanceof RefusalError) return 'ignored';
+  if (excused || value instanceof RefusalError || attempt.keyIsElsewhere) return 'ignored';
   return rule || classification.kind === 'transient' ? 'failure' : 'rejected';
 }
 

@@ -2,12 +2,12 @@ import { AsyncResource } from 'node:async_hooks';
 import { hasStream } from '../arguments/streams.js';
 import { cancellation, type Abort } from '../errors/errors.js';
 import { NOT_SET, type Alarm } from '../time/alarms.js';
-import { chooseDependency, startAttempt } from './start-attempt.js';
+import { startAttempt } from './start-attempt.js';
 import type { Attempt } from './attempt.js';
 import type { Call } from './call.js';
+import { budgetOf, chooseDependency } from './choose-dependency.js';
 import { obstacleToRetry } from './decision.js';
 import { Failure } from './failure.js';
-import { budgetOf } from './payment.js';
 import { discard } from './responses.js';
 import { keepFailure, runAttempt, type OnFailure } from './run-attempt.js';
 
@@ -43,7 +43,7 @@ class Hedges implements Alarm {
     }
     void runAttempt(call, attempt, keepFailure).then((outcome) => {
       this.running.delete(attempt);
-      if (outcome instanceof Failure) this.failed(outcome);
+      if (outcome instanceof Failure) this.failed(outcome, attempt);
       else this.resolve(outcome);
     });
   }
@@ -63,9 +63,9 @@ class Hedges implements Alarm {
     for (const attempt of running) attempt.abort(aborted);
   }
 
-  private failed(failure: Failure): void {
+  private failed(failure: Failure, { keyIsElsewhere }: Attempt): void {
     if (this.call.finished) return;
-    if (this.running.size === 0 || !failure.rule) {
+    if (this.running.size === 0 || !(failure.rule || keyIsElsewhere)) {
       this.abort(cancellation());
       return this.resolve(failure);
     }
@@ -84,7 +84,7 @@ class Hedges implements Alarm {
     const { call } = this;
     if (this.flagged || call.aborted || obstacleToRetry(call) || hasStream(call.args)) return;
     if (!chooseDependency(call)) return;
-    const budget = budgetOf(call);
+    const budget = budgetOf(call, call.dependency!);
     if (budget?.tryPay() === false) return;
     const admission = call.dependency!.admit(call);
     if (!(admission && 'reason' in admission)) {

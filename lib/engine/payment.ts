@@ -1,9 +1,9 @@
 import type { StopReason } from '../metrics/stop-reason.js';
 import type { Account } from '../protection/dependency.js';
 import { now } from '../time/clock.js';
-import { chooseDependency } from './start-attempt.js';
 import { sleep } from './back-off.js';
 import type { Call } from './call.js';
+import { budgetOf, chooseDependency } from './choose-dependency.js';
 import { longestWaitForBudget, obstacleToAttempt } from './decision.js';
 import { awaitStrays } from './strays.js';
 import { wait } from './wait.js';
@@ -18,16 +18,24 @@ export function pay(call: Call): StopReason | Promise<StopReason | undefined> | 
   const obstacle = obstacleToAttempt(call);
   if (obstacle) return obstacle;
   if (!chooseDependency(call)) return 'notRetryable';
-  const budget = budgetOf(call);
+  const budget = budgetOf(call, call.dependency!);
   if (budget && !budget.tryPay(call.batch)) return awaitBudget(call, budget);
   call.paidBy = budget;
   return undefined;
 }
 
-/** The account that is to pay for the next attempt. After a refusal, that is still the first, which is free. */
-export function budgetOf({ attempts, plan, dependency, failure }: Call): Account | undefined {
-  if (attempts === 0 || !plan.runtime.budgetsEnabled) return undefined;
-  return dependency!.budget?.accountFor(failure?.host);
+/** Moves an attempt that was refused to another dependency of the list, if one would admit it. */
+export function failOver(call: Call): boolean {
+  const { failover, dependency } = call;
+  if (!failover) return false;
+  return failover.passOver(dependency!.name, () => {
+    if (!chooseDependency(call) || !failover.admits) return false;
+    const budget = budgetOf(call, call.dependency!);
+    if (budget?.tryPay(call.batch) === false) return false;
+    refund(call);
+    call.paidBy = budget;
+    return true;
+  });
 }
 
 /** Gives back what was paid for a retry that never started. */

@@ -5,7 +5,7 @@ import type { MethodWrites } from '../context/writes/method-writes.js';
 import type { Counters } from '../metrics/counters.js';
 import type { OptionFailed } from '../metrics/events.js';
 import { declarationOf, fixedNames } from '../policy/declaration.js';
-import type { Layer } from '../policy/policy-book.js';
+import { NOT_YET_CHOSEN, type Layer } from '../policy/policy-book.js';
 import type { Policy } from '../policy/policy.js';
 import { readDependencyNames } from '../policy/read-policy.js';
 import type { Declaration, Dependency } from '../protection/dependency.js';
@@ -30,16 +30,16 @@ export class Plan {
     readonly name: string,
     readonly layers: readonly Layer[],
     readonly setting: Setting,
+    lasting: boolean = true,
   ) {
-    const declaration = declarationOf(layers, setting);
+    const declaration = declarationOf(layers, setting, lasting);
     runtime.dependencies.checkSharing(declaration);
     const policy = (this.policy = declaration.settings);
     const { attemptTimeout, totalTimeout, hedge } = policy;
     this.abortable = attemptTimeout < Infinity || totalTimeout < Infinity || hedge !== false;
     this.declaration = declaration;
-    const fixed = fixedNames(policy, name).map((each) =>
-      runtime.dependencies.declare(each, declaration),
-    );
+    const names = layers.includes(NOT_YET_CHOSEN) ? [] : fixedNames(policy, name);
+    const fixed = names.map((each) => runtime.dependencies.declare(each, declaration));
     this.fixed = fixed.length > 1 ? fixed : fixed[0];
     this.counters = runtime.counters.for(name);
     this.writes = runtime.writesOf(this.counters);
@@ -49,10 +49,19 @@ export class Plan {
   dependencyOf(self: unknown, args: unknown[]): Dependency | Dependency[] {
     if (this.fixed) return this.fixed;
     const answer = (this.policy.dependency as () => unknown).apply(self, args as []);
-    const names = readDependencyNames(refusePromise(answer), this.setting.child('dependency()'));
-    const find = (name: string): Dependency =>
-      this.runtime.dependencies.keyed(name, this.declaration);
-    return typeof names === 'string' ? find(names) : names.map(find);
+    const setting = this.setting.child('dependency()');
+    const names = [
+      readDependencyNames(
+        refusePromise(answer, `The dependency function of ${this.name}`),
+        setting,
+      ),
+    ].flat();
+    // The next attempt may be given another list, so even a list of one must keep a key where it went.
+    return Array.isArray(answer) ? names.map((name) => this.named(name)) : this.named(names[0]);
+  }
+
+  named(dependency: string): Dependency {
+    return this.runtime.dependencies.keyed(dependency, this.declaration);
   }
 
   reportFault(option: OptionFailed['option'], fault: unknown): void {

@@ -1,11 +1,12 @@
 import type { Admission } from '../protection/dependency.js';
-import { admit, awaitTurn, chooseDependency, startAttempt } from './start-attempt.js';
+import { admit, awaitTurn, startAttempt } from './start-attempt.js';
 import { backOff } from './back-off.js';
 import type { Call } from './call.js';
+import { chooseDependency } from './choose-dependency.js';
 import { decide } from './decision.js';
 import { Failure } from './failure.js';
 import { hedge } from './hedging.js';
-import { pay, refund } from './payment.js';
+import { failOver, pay, refund } from './payment.js';
 import { discard } from './responses.js';
 import { keepFailure, runAttempt, type OnFailure } from './run-attempt.js';
 import { stop } from './stop.js';
@@ -39,9 +40,18 @@ async function retry(call: Call, failure: Failure): Promise<unknown> {
 /** Passes the gates and runs the method. Gives its value, or what `onFailure` makes of its failure. */
 function attempt(call: Call, onFailure: OnFailure): Promise<unknown> {
   const admission = admit(call);
-  if (admission instanceof Failure) return Promise.resolve(onFailure(call, admission));
+  if (admission instanceof Failure) return Promise.resolve(notAdmitted(call, admission, onFailure));
   if (!admission?.queued) return start(call, admission, onFailure);
-  return awaitTurn(call, admission, () => start(call, admission, onFailure), onFailure);
+  return awaitTurn(
+    call,
+    admission,
+    () => start(call, admission, onFailure),
+    (_, failure) => notAdmitted(call, failure, onFailure),
+  );
+}
+
+function notAdmitted(call: Call, failure: Failure, onFailure: OnFailure): unknown {
+  return failure.refused && failOver(call) ? attempt(call, onFailure) : onFailure(call, failure);
 }
 
 function start(

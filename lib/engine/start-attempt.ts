@@ -6,25 +6,10 @@ import type { Admission } from '../protection/dependency.js';
 import { Attempt } from './attempt.js';
 import type { Call } from './call.js';
 import { isCausedByCaller, obstacleToAttempt, outlastsDeadline } from './decision.js';
-import { Failover } from './failover.js';
 import { forcedFailure, type Failure } from './failure.js';
 import { discard } from './responses.js';
 import type { OnFailure } from './run-attempt.js';
 import { wait } from './wait.js';
-
-/** False if the user's `dependency` function has thrown, which is then the call's failure unless it has one. */
-export function chooseDependency(call: Call): boolean {
-  try {
-    const named = call.plan.dependencyOf(call.self, call.args);
-    call.dependency = Array.isArray(named)
-      ? (call.failover ??= new Failover(call)).choose(named, call)
-      : named;
-    return true;
-  } catch (fault) {
-    call.failure ??= forcedFailure('notRetryable', fault);
-    return false;
-  }
-}
 
 /** Asks the dependency's gates to let an attempt start. Undefined if it has no gates. */
 export function admit(call: Call): Admission | Failure | undefined {

@@ -69,7 +69,7 @@ export class FunctionPlans {
       const dependency = `execute with budget ${JSON.stringify(own.budget)}`;
       layers.unshift({ source: 'budget', values: { dependency } });
     }
-    const plan = new Plan(runtime, counted, layers, setting);
+    const plan = new Plan(runtime, counted, layers, setting, typeof options !== 'object');
     checkFallback(plan, undefined);
     return plan;
   }

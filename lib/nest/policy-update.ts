@@ -3,6 +3,7 @@ import { Plan } from '../engine/plan.js';
 import { declarationOf, fixedNames } from '../policy/declaration.js';
 import { mergeLayers, type Layer } from '../policy/policy-book.js';
 import { policyReaders } from '../policy/read-policy.js';
+import type { Declared } from '../protection/dependencies.js';
 import { readOptions } from '../settings/read-options.js';
 import { readName } from '../settings/readers.js';
 import { Setting } from '../settings/setting.js';
@@ -25,36 +26,32 @@ export function updatePolicy(
   const before = layer.values;
   layer.values = { ...before, ...changes };
   try {
-    if (users.length === 0) {
-      mergeLayers([...book.defaults, layer], setting);
-      declareAlone(layer, runtime, 'check');
-    }
-    for (const [{ name, layers, setting }, subject] of users) {
+    if (users.length === 0) mergeLayers([...book.defaults, layer], setting);
+    const declared = users.map(([{ name, layers, setting }, subject]): Declared => {
       const declaration = declarationOf(layers, setting);
-      runtime.dependencies.checkSharing(declaration);
       checkFallback({ policy: declaration.settings, setting }, subject);
-      for (const each of fixedNames(declaration.settings, name))
-        runtime.dependencies.check(each, declaration);
-    }
+      return [fixedNames(declaration.settings, name), declaration];
+    });
+    runtime.dependencies.check(users.length === 0 ? [alone(layer)] : declared);
   } catch (error) {
     layer.values = before;
     throw error;
   }
   for (const [plan] of users)
     plan.current = new Plan(runtime, plan.name, plan.layers, plan.setting);
-  if (users.length === 0) declareAlone(layer, runtime, 'declare');
+  if (users.length === 0) declareAlone(layer, runtime);
 }
 
 /** For a policy that no method is known to use, so that a conflict shows before a call. */
-export function declareAlone(
-  { source, values }: Layer,
-  { dependencies }: Runtime,
-  step: 'check' | 'declare',
-): void {
-  // A call may yet bring what a hedge or an adaptive bulkhead needs.
-  const alone = { ...values, hedge: false as const, attemptTimeout: 1 };
-  const declaration = declarationOf([{ source, values: alone }], new Setting(source));
+export function declareAlone(layer: Layer, { dependencies }: Runtime): void {
+  const [names, declaration] = alone(layer);
   dependencies.checkSharing(declaration);
-  for (const name of fixedNames(declaration.settings, undefined))
-    dependencies[step](name, declaration);
+  for (const name of names) dependencies.declare(name, declaration);
+}
+
+function alone(layer: Layer): Declared {
+  // A call may yet bring what a hedge or an adaptive bulkhead needs.
+  const call: Layer = { source: 'call', values: { hedge: false, attemptTimeout: 1 } };
+  const declaration = declarationOf([layer, call], new Setting(layer.source));
+  return [fixedNames(declaration.settings, undefined), declaration];
 }

@@ -104,7 +104,7 @@ export class RetryExplorer implements OnModuleInit, OnApplicationShutdown {
     const seen = new Set(Array.from(plans.values(), ({ layers }) => layers).flat());
     for (const module of this.modules.values()) {
       for (const layer of this.bindingFor(module).book.policies.values()) {
-        if (!seen.has(layer)) declareAlone(layer, runtime, 'declare');
+        if (!seen.has(layer)) declareAlone(layer, runtime);
         seen.add(layer);
       }
     }

@@ -42,8 +42,8 @@ export class RetryService {
 
   /** Every decorated method, with its policy, where each value came from, and its worst case. */
   describe(): MethodDescription[] {
-    return Array.from(this.binding.plans.values(), ({ current: { name, policy, layers } }) =>
-      describePolicy(name, policy, layers),
+    return Array.from(this.binding.plans, ([name, { current }]) =>
+      describePolicy(name, current.policy, current.layers),
     );
   }
 

@@ -1,6 +1,7 @@
 import { Call } from '../engine/call.js';
 import type { Plan } from '../engine/plan.js';
 import { run } from '../engine/retry.js';
+import { NOT_YET_CHOSEN } from '../policy/policy-book.js';
 import type { Policy, PolicyChoice } from '../policy/policy.js';
 import { callReaders, choosePolicy, readCallOptions } from '../policy/read-policy.js';
 import { followPromise } from '../returns/promise.js';
@@ -79,9 +80,7 @@ export class RetryableMethod {
     const setting = new Setting(name);
     const named = typeof this.policy === 'string' ? this.policy : undefined;
     const layers = binding.book.layers(named, this.options, setting);
-    // No call runs by this plan then, so `forceOpen` must not find a dependency of its name.
-    if (typeof this.policy === 'function')
-      layers.unshift({ source: 'policy', values: { dependency: this.policy } });
+    if (typeof this.policy === 'function') layers.unshift(NOT_YET_CHOSEN);
     const isStatic = typeof this.site.target === 'function';
     const plan = binding.planToKeep(name, layers, setting, isStatic ? owner : instance);
     binding.plans.set(name, plan);
@@ -109,9 +108,12 @@ export class RetryableMethod {
 
   private planChosen(binding: Binding, plan: Plan, policy: string): Plan {
     const layers = binding.book.layers(policy, this.options, plan.setting);
+    const name = `${plan.name} (${policy})`;
     // Two plans with limits of their own must not share a bulkhead, unless a `dependency` says so.
-    const own = { source: 'policy', values: { dependency: `${plan.name} (${policy})` } };
-    return binding.planToKeep(plan.name, [own, ...layers], plan.setting, binding.lasting.get(plan));
+    layers.unshift({ source: 'policy', values: { dependency: name } });
+    const chosen = binding.planToKeep(plan.name, layers, plan.setting, binding.lasting.get(plan));
+    binding.plans.set(name, chosen);
+    return chosen;
   }
 }
 

@@ -6,24 +6,26 @@ import type { Policy } from './policy.js';
 
 const revisions = shared('revisions', () => ({ latest: 0 }));
 
-/** The merged policy, with where each of its protections was written. Throws if it makes no sense. */
+/** The merged policy, as a user of its dependency. Throws if it makes no sense. */
 export function declarationOf(
   layers: readonly Layer[],
   setting: Setting,
+  lasting: boolean = true,
 ): Declaration & { settings: Policy } {
-  const sources = layers.map(({ source, values }) => ({ source, values }));
+  const written = <K extends keyof Policy>(key: K): Policy[K] | undefined =>
+    layers.findLast(({ values }) => key in values)?.values[key];
   return {
     settings: mergeLayers(layers, setting),
     setting,
+    user: `${lasting} ${setting.owner} ${layers.map(({ source }) => source).join()}`,
     revision: ++revisions.latest,
-    hasTimeout() {
-      const layer = layers.findLast(({ values }) => 'attemptTimeout' in values);
-      return (layer?.values.attemptTimeout ?? Infinity) < Infinity;
+    lasting,
+    written,
+    uses(name) {
+      const names = fixedNames({ dependency: written('dependency') }, undefined);
+      return names.length === 0 || names.includes(name);
     },
-    sourceOf(key) {
-      const { source } = sources.findLast(({ values }) => key in values)!;
-      return source === 'method' ? setting.owner : source;
-    },
+    hasTimeout: () => (written('attemptTimeout') ?? Infinity) < Infinity,
   };
 }
 

@@ -1,6 +1,7 @@
 import { isAdaptive } from '../protection/bulkhead/options.js';
 import { readOptions, readRecord, suggest, type Readers } from '../settings/read-options.js';
 import type { Reader, Setting } from '../settings/setting.js';
+import { shared } from '../settings/shared.js';
 import { BUILT_IN_POLICY, type Policy } from './policy.js';
 import { policyReaders } from './read-policy.js';
 
@@ -10,6 +11,12 @@ export interface Layer {
   /** A named policy's are replaced by `updatePolicy`. */
   values: Partial<Policy>;
 }
+
+/** Stands for the policy that a `policy` function will name. No call runs by layers that hold it. */
+export const NOT_YET_CHOSEN: Layer = shared('policy-not-yet-chosen', () => ({
+  source: 'policy',
+  values: {},
+}));
 
 export interface PolicySettings {
   defaults: Layer;
@@ -68,6 +75,7 @@ export class PolicyBook {
 export function mergeLayers(layers: readonly Layer[], setting: Setting): Policy {
   const policy = { ...BUILT_IN_POLICY };
   for (const { values } of layers) Object.assign(policy, values);
+  if (layers.includes(NOT_YET_CHOSEN)) return policy;
   if (isAdaptive(policy.bulkhead) && policy.attemptTimeout === Infinity) {
     const fix = "It tells an overload by attempts that time out: add attemptTimeout, such as '2s'.";
     setting.child('bulkhead').reject('adaptive', fix);

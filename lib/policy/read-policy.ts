@@ -8,6 +8,7 @@ import {
   readBoolean,
   readDuration,
   readFunction,
+  readLimit,
   readName,
   readPositiveDuration,
   toBoolean,
@@ -51,15 +52,6 @@ const readRule: Reader<Rule> = (value, setting) => {
   const readers = { when: readMatchers, backoff: readBackoff, maxAttempts: readMaxAttempts };
   const { when, ...strategy } = readOptions(value, setting, readers);
   return when ? { when, ...strategy } : setting.reject(value, "Add 'when': the errors it is for.");
-};
-
-const readLimit: Reader<number> = (value, setting) => {
-  // Some libraries read 0 as no limit, and others as no time.
-  if (Number(value) === 0 && value !== false) {
-    return setting.reject(value, "Use a duration above zero such as '2s', or false for no limit.");
-  }
-  const off = toBoolean(value) === false || Number(value) === Infinity;
-  return off ? Infinity : readPositiveDuration(value, setting);
 };
 
 const readHedge: Reader<{ after: number }> = (value, setting) => {
@@ -125,5 +117,6 @@ export function choosePolicy(
   setting: Setting,
 ): string {
   if (typeof choice === 'string') return choice;
-  return readName(refusePromise(choice.apply(self, args)), setting.child('policy()'));
+  const answer = refusePromise(choice.apply(self, args), `The policy function of ${setting.owner}`);
+  return readName(answer, setting.child('policy()'));
 }

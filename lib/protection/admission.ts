@@ -61,7 +61,7 @@ export class Admission implements Entrant {
   /** Gives back its permits and its place in a queue. A second call does nothing. */
   release(): void {
     this.leaveQueue();
-    for (let index = 0; index < this.permits.length; index++) this.releasePermit(index);
+    this.releaseFrom(0);
   }
 
   /** Instead of `release`, if the attempt never started after all: the rate limit forgets it too. */
@@ -108,6 +108,10 @@ export class Admission implements Entrant {
     return this.permits[index] !== undefined && !this.permits[index].isStale?.();
   }
 
+  private releaseFrom(first: number): void {
+    for (let index = first; index < this.permits.length; index++) this.releasePermit(index);
+  }
+
   private releasePermit(index: number): void {
     const permit = this.permits[index];
     this.permits[index] = undefined;
@@ -128,6 +132,7 @@ export class Admission implements Entrant {
     this.queue = { gateIndex, waits: [wait] };
     this.delayMs = wait.delayMs ?? 0;
     this.allQueued.add(this);
+    if (wait.startsOver) this.releaseFrom(gateIndex + 1);
     for (const gate of this.gates) {
       const answer = gate?.onQueued?.(this);
       if (answer && 'reason' in answer) return answer;

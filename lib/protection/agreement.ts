@@ -1,89 +1,103 @@
 import { inspect } from 'node:util';
 import type { Setting } from '../settings/setting.js';
-import { UntimedUsers } from './bulkhead/untimed-users.js';
+import { isAdaptive } from './bulkhead/options.js';
 import { protectionReaders, type ProtectionSettings } from './gates.js';
 
 type Key = keyof ProtectionSettings;
+type Value = object | false | undefined;
 
 const KEYS = Object.keys(protectionReaders) as Key[];
+/** `execute` can bring new names without end. */
+const MOST_USERS = 100;
 
-/** What one user of a dependency has written for it. */
+/** What one user of a dependency has written for it. The methods follow the updates of its named policy. */
 export interface Declaration {
   readonly settings: ProtectionSettings & { readonly maxRetryAfter: number };
   readonly setting: Setting;
+  /** The same for each declaration of one method, or of one `execute` name, under one policy. */
+  readonly user: string;
   /** A later declaration has a higher one. */
   readonly revision: number;
-  /** Names the place where an option was written, such as a named policy. */
-  sourceOf(key: Key): string;
-  /** Whether it has an `attemptTimeout` now, which an update of a named policy can change. */
+  /** False for the options of one `execute` call, which the next may change. */
+  readonly lasting: boolean;
+  written(key: Key): Value;
+  uses(dependency: string): boolean;
   hasTimeout(): boolean;
-}
-
-interface Term {
-  value: object | false;
-  owner: string;
-  revision: number;
-  /** Undefined once it has been written in more than one place. */
-  source: string | undefined;
 }
 
 /**
  * What the users of one dependency have written for it. They may add to it but not disagree. Only
- * the one place that has written a setting may change it.
+ * `execute` calls, which change one by one, may: then the latest change holds.
  */
 export class Agreement {
-  private readonly terms: { [K in Key]?: Term } = {};
-  private readonly untimed = new UntimedUsers();
-  /** A `dependency` function brings the same declaration with every attempt. */
-  private lastAccepted: Declaration | undefined = undefined;
+  private readonly terms: Partial<Record<Key, Value>> = {};
+  private readonly users = new Map<string, Declaration>();
 
-  /** Throws if a setting conflicts. */
-  check(declaration: Declaration, name: string): void {
-    const { settings, setting } = declaration;
-    for (const key of KEYS.filter((each) => this.differs(each, declaration))) {
-      const term = this.terms[key];
-      if (!term || term.source === declaration.sourceOf(key)) continue;
-      const theirs = inspect(term.value, { breakLength: Infinity });
-      const fix =
-        `${term.owner} sets it to ${theirs} for the same dependency, ${inspect(name)}. ` +
-        'Use one setting for both, such as a named policy, or give each its own dependency.';
-      setting.child(key).reject(settings[key], fix);
-    }
-    this.untimed.check(declaration, this.terms.bulkhead?.value, name);
+  constructor(private readonly name: string) {}
+
+  hasUser({ user }: Declaration): boolean {
+    return this.users.has(user);
   }
 
-  /** Returns the settings that are new or changed, if any. Accepts none of them if one conflicts. */
-  accept(declaration: Declaration, name: string): ProtectionSettings | void {
-    if (declaration === this.lastAccepted) return;
-    this.check(declaration, name);
-    this.lastAccepted = declaration;
-    this.untimed.note(declaration);
-    const { settings, setting, revision } = declaration;
-    let changed: ProtectionSettings | undefined;
-    for (const key of KEYS.filter((each) => settings[each] !== undefined)) {
-      const [term, source] = [this.terms[key], declaration.sourceOf(key)];
-      if (!this.differs(key, declaration)) {
-        if (term!.source !== source) term!.source = undefined;
-        // A call that began before a change must not undo it with its next attempt.
-      } else if (!term || revision > term.revision) {
-        this.terms[key] = { value: settings[key]!, owner: setting.owner, revision, source };
-        changed = { ...changed, [key]: settings[key] };
-      }
+  /** The settings that `accept` would add or change, if any. Throws if one conflicts. */
+  check(declaration: Declaration): ProtectionSettings | undefined {
+    let changes: ProtectionSettings | undefined;
+    for (const key of KEYS) {
+      const value = declaration.written(key);
+      if (value === undefined || isSame(value, this.terms[key])) continue;
+      if (this.prevails(declaration, key)) changes = { ...changes, [key]: value };
     }
-    return changed;
+    if (isAdaptive(changes?.bulkhead ?? this.terms.bulkhead))
+      this.checkTimeouts(changes?.bulkhead ? this.othersThan(declaration) : [declaration]);
+    return changes;
+  }
+
+  accept(declaration: Declaration): ProtectionSettings | undefined {
+    const known = this.users.get(declaration.user);
+    // A `dependency` function brings it again with every attempt, even after a later call has changed it.
+    if (known && known.revision >= declaration.revision) return undefined;
+    const changes = this.check(declaration);
+    Object.assign(this.terms, changes);
+    if (known || declaration.lasting || this.users.size < MOST_USERS)
+      this.users.set(declaration.user, declaration);
+    return changes;
   }
 
   isOn(key: Key): boolean {
-    return Boolean(this.terms[key]?.value);
+    return Boolean(this.terms[key]);
   }
 
-  private differs(key: Key, { settings }: Declaration): boolean {
-    const [value, term] = [settings[key], this.terms[key]];
-    return value !== undefined && !(term && isSame(term.value, value));
+  /** Whether its value replaces the agreed one. It does not if it is only what that user has always said. */
+  private prevails(declaration: Declaration, key: Key): boolean {
+    const value = declaration.written(key);
+    const before = this.users.get(declaration.user)?.written(key);
+    const opponents = this.othersThan(declaration).filter(
+      (other) => !isSame(other.written(key) ?? value, value),
+    );
+    const mayDiffer = !declaration.lasting && before !== undefined;
+    const firm = opponents.find(({ lasting }) => lasting || !mayDiffer);
+    if (!firm) return opponents.length === 0 || !isSame(before, value);
+    const theirs = inspect(firm.written(key), { breakLength: Infinity });
+    const fix =
+      `${firm.setting.owner} sets it to ${theirs} for the same dependency, ${inspect(this.name)}. ` +
+      'Use one setting for both, such as a named policy, or give each its own dependency.';
+    return declaration.setting.child(key).reject(value, fix);
+  }
+
+  /** An adaptive bulkhead holds for all users of its dependency, and cannot judge an attempt that has no timeout. */
+  private checkTimeouts(users: Declaration[]): void {
+    const untimed = users.find((user) => !user.hasTimeout());
+    if (!untimed) return;
+    const fix = `Its dependency, ${inspect(this.name)}, has bulkhead: 'adaptive', which needs one, such as '2s'.`;
+    untimed.setting.child('attemptTimeout').reject(undefined, fix);
+  }
+
+  private othersThan({ user }: Declaration): Declaration[] {
+    return [...this.users.values()].filter((other) => other.user !== user && other.uses(this.name));
   }
 }
 
-function isSame(a: object | false, b: object | false): boolean {
+function isSame(a: Value, b: Value): boolean {
   if (a === b || !a || !b) return a === b;
   return (Object.keys({ ...a, ...b }) as (keyof object)[]).every((key) => a[key] === b[key]);
 }

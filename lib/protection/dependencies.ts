@@ -1,6 +1,7 @@
 import { suggest } from '../settings/read-options.js';
 import { Setting } from '../settings/setting.js';
 import type { Alarms } from '../time/alarms.js';
+import { Agreement } from './agreement.js';
 import {
   Dependency,
   type Declaration,
@@ -18,6 +19,9 @@ const MAX_KEYED_WHEN_SPENT = 50_000;
 /** More than one, so that the list shrinks again, and few, so that a new name costs little. */
 const EVICTION_TRIES = 4;
 const MAX_NAMES_IN_A_HINT = 20;
+
+/** A declaration, with the dependencies that are known before a call. */
+export type Declared = [names: string[], declaration: Declaration];
 
 /** An app's dependencies by name. */
 export class Dependencies {
@@ -50,9 +54,18 @@ export class Dependencies {
     return dependency;
   }
 
-  /** Throws if `declare` would. */
-  check(name: string, declaration: Declaration): void {
-    this.byName.get(name)?.check(declaration);
+  /** Throws if these could not all be declared. One with no names is checked against those that it has used. */
+  check(users: Declared[]): void {
+    const amongThem = new Map<string, Agreement>();
+    for (const [names, declaration] of users) {
+      this.checkSharing(declaration);
+      for (const name of names.length > 0 ? names : this.namesUsedBy(declaration)) {
+        this.byName.get(name)?.agreement.check(declaration);
+        const agreement = amongThem.get(name) ?? new Agreement(name);
+        amongThem.set(name, agreement);
+        agreement.accept(declaration);
+      }
+    }
   }
 
   /** Throws if it asks to share a limit, and there is nothing to share it through. */
@@ -86,6 +99,13 @@ export class Dependencies {
 
   snapshot(): Record<string, DependencyState> {
     return Object.fromEntries(Array.from(this.byName, ([name, each]) => [name, each.state()]));
+  }
+
+  private namesUsedBy(declaration: Declaration): string[] {
+    const used = [...this.byName.values()].filter(({ agreement }) =>
+      agreement.hasUser(declaration),
+    );
+    return used.map(({ name }) => name);
   }
 
   private switchCircuit(dependency: Dependency, forcedOpen: boolean): void {

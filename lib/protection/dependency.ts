@@ -26,8 +26,10 @@ export class Dependency implements GateOwner {
   longestPauseMs = 0;
   /** In the places of `GATES`. Empty until one is switched on. */
   private readonly gates: (Gate | undefined)[] = [];
+  /** Every gate that was ever on, so that switching one off and on again gives no fresh allowance. */
+  private readonly made: (Gate | undefined)[] = [];
   private readonly queued = new Set<Admission>();
-  private readonly agreement = new Agreement();
+  readonly agreement = new Agreement(this.name);
 
   constructor(
     readonly name: string,
@@ -47,23 +49,19 @@ export class Dependency implements GateOwner {
     return admission.advance() ?? admission;
   }
 
-  /** Whether an attempt would start at once, be queued or be refused. It takes nothing. */
-  outlook(caller: Caller): 'start' | 'queue' | 'refusal' {
+  /** 0 if an attempt would start at once, and `Infinity` if it would be refused. It takes nothing. */
+  expectedWaitMs(caller: Caller): number {
     const admission = this.admit(caller, true);
-    if (admission && 'reason' in admission) return 'refusal';
-    const outlook = admission?.queued ? 'queue' : 'start';
+    if (admission && 'reason' in admission) return Infinity;
+    // A bulkhead cannot tell how long its queue will take.
+    const waitMs = admission?.queued ? Math.max(1, admission.delayMs) : 0;
     admission?.undo();
-    return outlook;
-  }
-
-  /** Throws if `configure` would. */
-  check(declaration: Declaration): void {
-    this.agreement.check(declaration, this.name);
+    return waitMs;
   }
 
   /** Sets up or changes protections, which keep their state. Throws if it contradicts another user. */
   configure(declaration: Declaration): void {
-    const changed = this.agreement.accept(declaration, this.name);
+    const changed = this.agreement.accept(declaration);
     this.longestPauseMs = Math.max(this.longestPauseMs, declaration.settings.maxRetryAfter);
     if (!changed) return;
     if (changed.budget) this.budget ??= new RetryBudget(this);
@@ -74,10 +72,12 @@ export class Dependency implements GateOwner {
         changed[gate.option] === false && index === BREAKER && this.forcedOpen
           ? NEVER_OPENS
           : changed[gate.option];
-      if (own && this.gates[index]) this.gates[index].tune(own);
-      else if (own) this.gates[index] = gate.create(own, this);
       // One that is switched off still serves the calls in its queue.
-      else if (own === false && this.gates[index]) this.gates[index] = undefined;
+      if (own === false && this.gates[index]) this.gates[index] = undefined;
+      if (!own) continue;
+      const existing = this.gates[index] ?? this.made[index];
+      this.gates[index] = this.made[index] = existing ?? gate.create(own, this);
+      existing?.tune(own);
     }
   }
 

@@ -46,6 +46,8 @@ export interface Fault {
 export interface QueuePlace {
   /** How long it will take, where that is known. */
   readonly delayMs?: number;
+  /** The attempt gives back what later gates have given it, which others could use meanwhile. */
+  readonly startsOver?: boolean;
   /** Called once when the wait ends, however it ends. */
   leave(): void;
 }

@@ -73,3 +73,13 @@ export function choiceReader<const T extends string>(...choices: T[]): Reader<T>
 export function readFunction<F>(value: unknown, setting: Setting): F {
   return typeof value === 'function' ? (value as F) : setting.reject(value, 'Use a function.');
 }
+
+/** A duration, or `Infinity` for none. */
+export const readLimit: Reader<number> = (value, setting) => {
+  // Some libraries read 0 as no limit, and others as no time.
+  if (Number(value) === 0 && value !== false) {
+    return setting.reject(value, "Use a duration above zero such as '2s', or false for no limit.");
+  }
+  const off = toBoolean(value) === false || Number(value) === Infinity;
+  return off ? Infinity : readPositiveDuration(value, setting);
+};

@@ -102,6 +102,53 @@ describe('updatePolicy', () => {
     expect(attempts()).toBe(9);
   });
 
+  it.each([
+    ['a name', 'api'],
+    ['a function', () => 'api'],
+  ])(
+    'overrides a protection of the defaults, where the dependency is %s',
+    async (_, dependency) => {
+      @Injectable()
+      class Orders {
+        @Retryable('orders') async list() {}
+        @Retryable('orders') async read() {}
+      }
+      const { app, retry, metrics } = await boot(
+        { providers: [Orders] },
+        { defaults: { rateLimit: { limit: 5, per: '1s' } }, policies: { orders: { dependency } } },
+      );
+      const useBoth = () => Promise.all([app.get(Orders).list(), app.get(Orders).read()]);
+      await useBoth();
+      retry.updatePolicy('orders', { rateLimit: { limit: 50, per: '1s' } });
+      await useBoth();
+      expect(stateOf(metrics, 'api').rateLimit).toMatchObject({ limit: 50, available: 46 });
+    },
+  );
+
+  it('refuses to contradict a user of a name that its function has given', async () => {
+    const policies = {
+      a: { dependency: () => 'api', rateLimit },
+      b: { dependency: 'api', rateLimit },
+    };
+    const { retry } = await boot({}, { policies });
+    await retry.execute(failing(), 'a');
+    const more = { rateLimit: { limit: 2, per: '1s' } };
+    expect(() => retry.updatePolicy('a', more)).toThrow('for the same dependency');
+  });
+
+  it('changes nothing if its own users would contradict each other', async () => {
+    @Injectable()
+    class Orders {
+      @Retryable({ policy: 'orders', bulkhead: { maxConcurrent: 1 } }) async list() {}
+      @Retryable({ policy: 'orders', bulkhead: { maxConcurrent: 2 } }) async read() {}
+    }
+    const { retry } = await boot({ providers: [Orders] }, { policies: { orders: {} } });
+    const before = retry.describe();
+    const joined = { dependency: 'api', maxAttempts: 9 };
+    expect(() => retry.updatePolicy('orders', joined)).toThrow('for the same dependency');
+    expect(retry.describe()).toEqual(before);
+  });
+
   it('is not undone by the retry of an older call with a dependency function', async () => {
     const orders = { dependency: () => 'api', backoff: 10, bulkhead: { maxConcurrent: 1 } };
     const { retry, metrics } = await boot({}, { policies: { orders } });
@@ -121,6 +168,40 @@ it("execute's new limit for a dependency holds", async () => {
   await limited(10);
   await Promise.all(repeat(50, () => limited(100)));
   expect(stateOf(metrics, 'tenant:7').rateLimit).toMatchObject({ limit: 100, available: 49 });
+});
+
+it("execute's new limit holds while its other names still give the old one", async () => {
+  const { retry, metrics } = await boot();
+  const limits: number[] = [];
+  for (const step of ['get 10', 'put 10', 'get 100', 'put 10', 'put 100', 'put 20', 'get 100']) {
+    const [name, limit] = step.split(' ');
+    await retry.execute(failing(), { name, dependency: 'api', rateLimit: { limit, per: '1s' } });
+    limits.push(stateOf(metrics, 'api').rateLimit!.limit);
+  }
+  expect(limits).toEqual([10, 10, 100, 100, 100, 20, 20]);
+});
+
+it('a limit that is switched off and on again gives no fresh allowance', async () => {
+  const { retry } = await boot();
+  const call = (rateLimit) => retry.execute(failing(), { dependency: 'api', rateLimit });
+  await call({ limit: 1, per: '1m' });
+  await call(false);
+  await expect(call({ limit: 1, per: '1m' })).rejects.toBeInstanceOf(RateLimitedError);
+});
+
+it('a method with a policy function is judged, and described, by the policies that it names', async () => {
+  @Injectable()
+  class Search {
+    @Retryable({ policy: () => 'pro', bulkhead: 'adaptive', dependency: 'search' }) async find() {}
+  }
+  const pro = { attemptTimeout: '1s', maxAttempts: 9, circuitBreaker: { openFor: '1m' } };
+  const options = { defaults: { circuitBreaker: true }, policies: { pro } };
+  const { app, retry } = await boot({ providers: [Search] }, options);
+  await app.get(Search).find();
+  expect(retry.describe().map((each) => [each.method, each.options.maxAttempts.value])).toEqual([
+    ['Search.find', 3],
+    ['Search.find (pro)', 9],
+  ]);
 });
 
 describe.each(entryPoints)('policy as a function, through $entry', ({ start, entry }) => {

@@ -3,9 +3,9 @@ import { eventually, startApp } from '../deferred/queue-app.js';
 import { callee, inTurn, ok, status } from '../instrument/http-client/callee.js';
 import { boot } from '../support/apps.js';
 import { entryPoints, httpError } from '../support/entry-points.js';
-import { advance, settle, useFakeTime, watch } from '../support/fake-time.js';
+import { advance, never, settle, useFakeTime, watch } from '../support/fake-time.js';
 import { startPglite } from '../support/pglite-server.js';
-import { stateOf } from './observe.js';
+import { repeat, stateOf } from './observe.js';
 
 const here = () => RetryContext.current()!.dependency!;
 const dependency = ['eu', 'us'];
@@ -138,4 +138,105 @@ it.each([
   [['eu', ''], 'non-empty string'],
 ])('dependency: %j fails at start-up', async (names, fix) => {
   await expect(boot({}, { defaults: { dependency: names } })).rejects.toThrow(fix);
+});
+
+describe('a key never reaches a second dependency', () => {
+  async function keyedPosts() {
+    const hosts = { eu: await callee(status(500)), us: await callee() };
+    const post = async (key = RetryContext.current()!.idempotencyKey) => {
+      const headers = { 'idempotency-key': key };
+      const response = await fetch(hosts[here()].url, { method: 'POST', headers });
+      if (!response.ok) throw httpError(response.status);
+    };
+    return { post, received: () => [hosts.eu.received.length, hosts.us.received.length] };
+  }
+
+  it.each<RetryableOptions>([
+    {},
+    { maxAttempts: Infinity },
+    { retryAt: 'everyLevel' },
+    { idempotent: true },
+  ])('through the retry of an outer call that owns it, with %j', async (outer) => {
+    const [{ retry }, { post, received }] = [await boot(), await keyedPosts()];
+    const inner = { dependency, maxAttempts: 1, circuitBreaker: { minimumCalls: 1 } };
+    const call = retry.execute(
+      ({ idempotencyKey }) => retry.execute(() => post(idempotencyKey), inner),
+      { backoff: 0, ...outer },
+    );
+    await expect(call).rejects.toBeDefined();
+    expect(received()).toEqual([1, 0]);
+  });
+
+  it('through a hedge that began before the write', async () => {
+    const [{ retry, metrics }, { post, received }] = [await boot(), await keyedPosts()];
+    let release!: () => void;
+    const bothBegan = new Promise<void>((resolve) => (release = resolve));
+    const work = async () => {
+      if (here() === 'us') setImmediate(release);
+      await bothBegan;
+      await post();
+    };
+    const options = { dependency, idempotent: true, hedge: { after: 5 }, maxAttempts: 2 };
+    await expect(retry.execute(work, { ...options, circuitBreaker: true })).rejects.toBeDefined();
+    expect(received()).toEqual([1, 0]);
+    expect(stateOf(metrics, 'us').breaker!.failures).toBe(0);
+  });
+
+  it.each([
+    [['eu', 'us'], ['us']],
+    [['eu'], ['us', 'ap']],
+    [['eu', 'us'], 'us'],
+  ])('through a function that gives %j and then %j', async (first, later) => {
+    const [{ retry }, { post, received }] = [await boot(), await keyedPosts()];
+    const options = { dependency: () => (received()[0] ? later : first), backoff: 0 };
+    await expect(retry.execute(() => post(), options)).rejects.toBeDefined();
+    expect(received()).toEqual([3, 0]);
+  });
+});
+
+describe('a call that another dependency can serve', () => {
+  useFakeTime();
+  const after = (ms: number) => new Promise((resolve) => setTimeout(resolve, ms));
+  const slowly = (ms: number, faults: Record<string, unknown>) => async () => {
+    await after(ms);
+    return regions(faults).work();
+  };
+
+  it('leaves the queue of one whose circuit opens', async () => {
+    const { retry } = await boot();
+    const bulkhead = { maxConcurrent: 4, maxQueue: 100 };
+    const options = { dependency, backoff: 10, bulkhead, circuitBreaker: { minimumCalls: 4 } };
+    const work = slowly(10, { eu: httpError(503) });
+    const calls = repeat(50, () => watch(retry.execute(work, options)));
+    await advance(2000);
+    expect(new Set(calls.map(({ value }) => value))).toEqual(new Set(['us']));
+  });
+
+  it('waits in each queue once, and is then refused', async () => {
+    const { retry } = await boot();
+    const options = { dependency, bulkhead: { maxConcurrent: 1, maxWait: 100 } };
+    repeat(2, () => watch(retry.execute(never, options)));
+    const refused = await settle(retry.execute(here, options));
+    expect(refused).toMatchObject({ error: { dependency: 'us' }, at: 200 });
+  });
+
+  it('does not wait for the budget of a dead one', async () => {
+    const { retry } = await boot();
+    const work = slowly(1, { eu: httpError(503), us: httpError(503) });
+    const options = { dependency: ['eu', 'us', 'ap'] };
+    const calls = repeat(1000, () => watch(retry.execute(work, options)));
+    await advance(30_000);
+    expect(new Set(calls.map(({ value }) => value))).toEqual(new Set(['ap']));
+  });
+
+  it('takes a short queue before a long pause', async () => {
+    const { retry } = await boot();
+    const bulkhead = { maxConcurrent: 2, maxQueue: 100 };
+    const options = { dependency, bulkhead, pauseOnRetryAfter: true, totalTimeout: '2s' };
+    const work = slowly(5, { eu: httpError(429, { 'retry-after': '20' }) });
+    await settle(retry.execute(work, options));
+    const calls = repeat(20, () => watch(retry.execute(work, options)));
+    await advance(100);
+    expect(new Set(calls.map(({ value }) => value))).toEqual(new Set(['us']));
+  });
 });

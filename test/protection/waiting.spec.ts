@@ -9,6 +9,22 @@ useFakeTime();
 const throttled = (seconds: number) => httpError(429, { 'retry-after': String(seconds) });
 
 describe.each(entryPoints)('through $entry', ({ start }) => {
+  it('bulkhead.maxWait may be Infinity', async () => {
+    const { call, metrics } = await start({ bulkhead: { maxConcurrent: 1, maxWait: Infinity } });
+    repeat(3, () => watch(call(never)));
+    await advance(3_600_000);
+    expect(stateOf(metrics).bulkhead).toMatchObject({ running: 1, waiting: 2 });
+  });
+
+  it("a call that a pause sends back to wait gives up its bulkhead's slot", async () => {
+    const bulkhead = { maxConcurrent: 1, maxWait: 200 };
+    const { call } = await start({ bulkhead, pauseOnRetryAfter: true, maxAttempts: 1 });
+    watch(call(failing(throttled(1))));
+    const calls = repeat(10, () => watch(call(failing())));
+    await advance(2000);
+    expect(calls.map(({ value }) => value)).toEqual(repeat(10, () => 'ok'));
+  });
+
   it('bulkhead.maxWait refuses those who have waited that long, however many', async () => {
     const { call, metrics } = await start({ bulkhead: { maxConcurrent: 1, maxWait: '250 ms' } });
     const work = taking(100);

@@ -28,11 +28,15 @@ export class Write {
     let keyed: WriteLog[] | undefined;
     for (let each = scope; each; each = each.parent) {
       const { operation } = each;
-      const { keyedWrites } = operation;
-      if (keyedWrites && (key ?? operation.idempotencyKey) !== undefined)
-        (keyed ??= []).push(keyedWrites);
+      const hasKey = (key ?? operation.idempotencyKey) !== undefined;
+      const aboveChoice = keyed !== undefined && key !== undefined;
+      const keyedWrites = hasKey ? each.keyedWrites : undefined;
+      if (keyedWrites) (keyed ??= []).push(keyedWrites);
       inCall ||= operation.attempts !== undefined;
-      if (keyedForAll) {
+      if (aboveChoice) {
+        // A repeat from here would choose afresh, and could take the key to another dependency.
+        this.logs.push(logOf(operation));
+      } else if (keyedForAll) {
         // No repeat can duplicate it, but its request has still had an effect.
       } else if (key !== undefined && keeps(each, key)) {
         // The key is the same however often the calls beneath its owner repeat.
@@ -41,7 +45,7 @@ export class Write {
       } else if (!operation.idempotent) {
         const ownLog = toStore && !inCall ? operation.writesOutsideCalls : undefined;
         if (!(toStore && operation.durable)) this.logs.push(ownLog ?? logOf(operation));
-      } else if (operation.keyless || (key ?? operation.idempotencyKey) === undefined) {
+      } else if (operation.keyless || !hasKey) {
         // Safe to repeat, and not thanks to a key that a repeat from further out would change.
         break;
       }

@@ -28,6 +28,10 @@ export class Account {
     return this.line.size;
   }
 
+  get canPay(): boolean {
+    return this.waiting === 0 && this.allowance.balance() > 0;
+  }
+
   /** Pays for one retry. Fails also while others wait, as they come first. */
   tryPay(batch?: Batch): boolean {
     this.owner.noticeRecovery();

@@ -1,9 +1,4 @@
-import {
-  numberReader,
-  readPositiveDuration,
-  toBoolean,
-  wholeNumberReader,
-} from '../../settings/readers.js';
+import { numberReader, readLimit, toBoolean, wholeNumberReader } from '../../settings/readers.js';
 import type { Duration, Numeric } from '../../settings/readers.js';
 import type { Reader } from '../../settings/setting.js';
 import { protectionReader } from '../read-protection.js';
@@ -33,20 +28,20 @@ const readGiven = protectionReader<Pick<FixedSettings, 'maxConcurrent'> & Partia
       'a whole number of 0 or more, or Infinity',
       (n) => n >= 0 && (Number.isInteger(n) || n === Infinity),
     ),
-    maxWait: readPositiveDuration,
+    maxWait: readLimit,
   },
   { maxQueue: undefined, maxWait: undefined },
   EXAMPLE,
 );
 
 export const readBulkhead: Reader<BulkheadSettings | false> = (value, setting) => {
-  if (typeof value === 'string' && toBoolean(value) === undefined) {
-    if (value.trim().toLowerCase() === 'adaptive') return { adaptive: true };
+  if (typeof value === 'string' && value.trim().toLowerCase() === 'adaptive')
+    return { adaptive: true };
+  if (typeof value !== 'object' && (typeof value === 'number' || toBoolean(value) !== false))
     setting.reject(value, `Use 'adaptive', false or an object such as ${EXAMPLE}.`);
-  }
   const given = readGiven(value, setting);
   if (!given) return false;
-  const { maxConcurrent, maxWait = Infinity, maxQueue = maxWait < Infinity ? Infinity : 0 } = given;
+  const { maxConcurrent, maxWait = Infinity, maxQueue = given.maxWait ? Infinity : 0 } = given;
   if (maxQueue === 0 && maxWait < Infinity) {
     setting
       .child('maxWait')

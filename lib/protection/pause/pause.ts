@@ -55,7 +55,7 @@ export class Pause implements Gate, Supply {
       attempt.resume(this.permit());
       this.isPaused();
     };
-    return { delayMs, leave: this.line.join(resume) };
+    return { delayMs, startsOver: true, leave: this.line.join(resume) };
   }
 
   /** Follows another replica's pause. That one may run with a greater `maxRetryAfter`. */
