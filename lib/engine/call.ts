@@ -51,6 +51,8 @@ export class Call implements Operation, Dependent {
   dependency: Dependency | undefined = undefined;
   /** Only if it has a list of dependencies. */
   failover?: Failover;
+  /** Only if one of its attempts has been queued. */
+  queuedAt?: Admission;
   failure: Failure | undefined = undefined;
   lastWaitMs: number | undefined = undefined;
   /** The budget's account that has paid for a retry which is yet to start. */

@@ -70,9 +70,10 @@ export function obstacleToRetry(call: Call): StopReason | undefined {
   return restraintOn(call) ?? (outlastsDeadline(call, 0) ? 'deadline' : undefined);
 }
 
-/** A shutdown lets a first attempt start, but not wait for its turn. */
+/** A shutdown lets a first attempt start, and ask a shared limit, but not wait for its turn. */
 export function obstacleToWait(call: Call): StopReason | undefined {
-  return obstacleToAttempt(call) ?? (call.failure ? undefined : callerHasLeft(call));
+  const exempt = call.failure || call.queuedAt?.asking;
+  return obstacleToAttempt(call) ?? (exempt ? undefined : callerHasLeft(call));
 }
 
 /** After a write, a remote caller's deadline no longer ends a call, but it still stops retries. */

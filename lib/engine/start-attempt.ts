@@ -5,7 +5,12 @@ import type { StopReason } from '../metrics/stop-reason.js';
 import type { Admission } from '../protection/dependency.js';
 import { Attempt } from './attempt.js';
 import type { Call } from './call.js';
-import { isCausedByCaller, obstacleToAttempt, outlastsDeadline } from './decision.js';
+import {
+  isCausedByCaller,
+  obstacleToAttempt,
+  obstacleToWait,
+  outlastsDeadline,
+} from './decision.js';
 import { Failover } from './failover.js';
 import { forcedFailure, type Failure } from './failure.js';
 import { discard } from './responses.js';
@@ -51,8 +56,12 @@ export async function awaitTurn(
   const context = new AsyncResource('RetryableTurn');
   let started: Promise<unknown> | undefined;
   let refusal: RefusalError | undefined;
+  call.queuedAt = admission;
   const interrupted = await wait(call, call.ownDeadline, 'deadline', (done) => {
-    admission.onDelay((delayMs) => outlastsDeadline(call, delayMs) && done('deadline'));
+    admission.onDelay((delayMs) => {
+      const obstacle = outlastsDeadline(call, delayMs) ? 'deadline' : obstacleToWait(call);
+      if (obstacle) done(obstacle);
+    });
     admission.onTurn((refused) => {
       refusal = refused;
       const obstacle = refused?.reason ?? obstacleToAttempt(call);

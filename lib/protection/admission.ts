@@ -35,6 +35,10 @@ export class Admission implements Entrant {
     return this.queue !== undefined;
   }
 
+  get asking(): boolean {
+    return this.queue?.waits[0].asking ?? false;
+  }
+
   get timeoutMs(): number {
     return this.caller?.timeoutMs ?? Infinity;
   }
@@ -88,7 +92,8 @@ export class Admission implements Entrant {
     else this.permits[this.queue!.gateIndex] = answer;
     this.leaveQueue();
     const refusal = refused ? answer : this.advance();
-    if (!this.queued) this.callback!(refusal);
+    if (this.queued) this.expectDelay(this.delayMs);
+    else this.callback!(refusal);
   }
 
   /** For `Dependency.recheckQueued`. */

@@ -46,6 +46,8 @@ export interface Fault {
 export interface QueuePlace {
   /** How long it will take, where that is known. */
   readonly delayMs?: number;
+  /** It only awaits the gate's answer, as from Redis. If a real wait follows, the gate calls `expectDelay`. */
+  readonly asking?: boolean;
   /** Called once when the wait ends, however it ends. */
   leave(): void;
 }
