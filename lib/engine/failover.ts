@@ -12,7 +12,7 @@ export interface FailoverProgress {
 export class Failover {
   /** Only the dependency that saw a key can know the repeat of its write. */
   readonly keyedWrites: WriteLog;
-  private names: string[] = [];
+  names: string[] = [];
   /** That of the latest attempt. */
   private last: string | undefined;
   private readonly wasPinned: boolean;

@@ -1,5 +1,5 @@
 import type { Admission } from '../protection/dependency.js';
-import { admit, awaitTurn, chooseDependency, startAttempt } from './start-attempt.js';
+import { admit, awaitTurn, chooseDependency, movesOn, startAttempt } from './start-attempt.js';
 import { backOff } from './back-off.js';
 import type { Call } from './call.js';
 import { decide } from './decision.js';
@@ -37,11 +37,19 @@ async function retry(call: Call, failure: Failure): Promise<unknown> {
 }
 
 /** Passes the gates and runs the method. Gives its value, or what `onFailure` makes of its failure. */
-function attempt(call: Call, onFailure: OnFailure): Promise<unknown> {
+function attempt(call: Call, onFailure: OnFailure, refusals: number = 0): Promise<unknown> {
   const admission = admit(call);
   if (admission instanceof Failure) return Promise.resolve(onFailure(call, admission));
   if (!admission?.queued) return start(call, admission, onFailure);
-  return awaitTurn(call, admission, () => start(call, admission, onFailure), onFailure);
+  return awaitTurn(
+    call,
+    admission,
+    () => start(call, admission, onFailure),
+    (_, failure) =>
+      movesOn(call, failure, refusals + 1)
+        ? attempt(call, onFailure, refusals + 1)
+        : onFailure(call, failure),
+  );
 }
 
 function start(

@@ -31,6 +31,13 @@ export function chooseDependency(call: Call): boolean {
   }
 }
 
+/** A shared limit refuses only once it has asked, so a list is chosen from again: once for each name at most. */
+export function movesOn(call: Call, { forced }: Failure, refusals: number): boolean {
+  const { failover, dependency } = call;
+  if (forced !== 'rateLimited' || !failover || refusals >= failover.names.length) return false;
+  return chooseDependency(call) && call.dependency !== dependency;
+}
+
 /** Asks the dependency's gates to let an attempt start. Undefined if it has no gates. */
 export function admit(call: Call): Admission | Failure | undefined {
   const obstacle = obstacleToAttempt(call);
