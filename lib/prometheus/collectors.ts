@@ -1,6 +1,6 @@
 import { shared } from '../settings/shared.js';
 import type { Binding } from '../nest/binding.js';
-import { METRIC_FAMILIES, type Point } from '../telemetry/metric-families.js';
+import { METRIC_FAMILIES, type Aggregator, type Point } from '../telemetry/metric-families.js';
 import { Readings, type Reading } from '../telemetry/readings.js';
 import { DURATION_NAME, durationPoints } from './duration-histogram.js';
 
@@ -14,6 +14,7 @@ interface Definition {
   name: string;
   type: string;
   help: string;
+  aggregator?: Aggregator;
   points(reading: Reading): Point[];
 }
 
@@ -47,7 +48,8 @@ class Collector {
   async get(): Promise<object> {
     const { name, type, definition } = this;
     const values = definition.points(this.read());
-    return { name, type, help: definition.help, values, aggregator: 'sum' };
+    const { help, aggregator = 'sum' } = definition;
+    return { name, type, help, values, aggregator };
   }
 
   /** The counts belong to the app: `RetryMetricsService.reset()` clears them. */

@@ -2,7 +2,7 @@ import type { MethodMetrics } from '../metrics/counters.js';
 import { STOP_REASONS } from '../metrics/stop-reason.js';
 import type { CircuitState } from '../protection/breaker/circuit-breaker.js';
 import { GATES, type DependencyState } from '../protection/gates.js';
-import type { Reading } from './readings.js';
+import type { AppState, Reading } from './readings.js';
 
 export interface Point {
   labels: Record<string, string>;
@@ -15,8 +15,14 @@ export interface MetricFamily {
   name: string;
   type: 'counter' | 'gauge';
   help: string;
+  /** How the values under one label make one, also across the workers of a cluster. Default: `sum`. */
+  aggregator?: Aggregator;
   points(reading: Reading): Point[];
 }
+
+const AGGREGATORS = { sum: (a: number, b: number): number => a + b, min: Math.min, max: Math.max };
+
+export type Aggregator = keyof typeof AGGREGATORS;
 
 /** One series for each method or dependency that has such a value. */
 type Series<T> = [value: (member: T) => number | undefined, labels?: Point['labels']];
@@ -83,6 +89,25 @@ export const METRIC_FAMILIES: MetricFamily[] = [
     ),
   },
   {
+    name: 'circuit.attempts',
+    type: 'gauge',
+    help: "Attempts in the breaker's window, or those that opened it.",
+    points: perDependency([({ breaker }) => breaker?.attempts]),
+  },
+  {
+    name: 'circuit.failures',
+    type: 'gauge',
+    help: "Failures in the breaker's window, or those that opened it.",
+    points: perDependency([({ breaker }) => breaker?.failures]),
+  },
+  {
+    name: 'circuit.changed_at',
+    type: 'gauge',
+    help: 'When the circuit last changed its state, in seconds since 1970.',
+    aggregator: 'max',
+    points: ({ dependencies }) => pointsOf('dependency', dependencies, [[changedAtSeconds]], 'max'),
+  },
+  {
     name: 'paused',
     type: 'gauge',
     help: 'Dependencies whose calls a Retry-After holds back.',
@@ -122,6 +147,12 @@ export const METRIC_FAMILIES: MetricFamily[] = [
     ]),
   },
   {
+    name: 'rate_limit.share',
+    type: 'gauge',
+    help: 'The part of a shared limit that this replica keeps to while it is cut off.',
+    points: perDependency([({ rateLimit }) => rateLimit?.share]),
+  },
+  {
     name: 'waiting',
     type: 'gauge',
     help: 'Calls that wait for the budget, a pause, the rate limit or the bulkhead.',
@@ -132,7 +163,41 @@ export const METRIC_FAMILIES: MetricFamily[] = [
       ]),
     ),
   },
+  {
+    name: 'retries.enabled',
+    type: 'gauge',
+    help: '0 while disableRetries is in force, and otherwise 1.',
+    ...ofApps('min', ({ retriesEnabled }) => Number(retriesEnabled)),
+  },
+  {
+    name: 'sharing.connected',
+    type: 'gauge',
+    help: '1 while limits, pauses and switches are shared through Redis, and otherwise 0.',
+    ...ofApps('min', ({ sharing }) => sharing && Number(sharing.state === 'connected')),
+  },
+  {
+    name: 'sharing.replicas',
+    type: 'gauge',
+    help: 'Replicas that share limits, as last known, this one included.',
+    ...ofApps('max', ({ sharing }) => sharing?.replicas),
+  },
 ];
+
+function changedAtSeconds({ breaker }: DependencyState): number | undefined {
+  return breaker?.changedAt && breaker.changedAt / 1000;
+}
+
+/** One series with no label. */
+function ofApps(
+  aggregator: Aggregator,
+  valueOf: Series<AppState>[0],
+): Pick<MetricFamily, 'aggregator' | 'points'> {
+  const points = ({ apps }: Reading): Point[] => {
+    const value = total(apps, valueOf, aggregator);
+    return value === undefined ? [] : [{ labels: {}, value }];
+  };
+  return { aggregator, points };
+}
 
 export function perMethod(...series: Series<MethodMetrics>[]): MetricFamily['points'] {
   return ({ methods }) => pointsOf('method', methods, series);
@@ -142,11 +207,16 @@ function perDependency(...series: Series<DependencyState>[]): MetricFamily['poin
   return ({ dependencies }) => pointsOf('dependency', dependencies, series);
 }
 
-function pointsOf<T>(key: string, groups: Map<string, T[]>, series: Series<T>[]): Point[] {
+function pointsOf<T>(
+  key: string,
+  groups: Map<string, T[]>,
+  series: Series<T>[],
+  aggregator?: Aggregator,
+): Point[] {
   const points: Point[] = [];
   for (const [label, group] of groups) {
     for (const [valueOf, labels] of series) {
-      const value = total(group, valueOf);
+      const value = total(group, valueOf, aggregator);
       if (value !== undefined) points.push({ labels: { [key]: label, ...labels }, value });
     }
   }
@@ -154,11 +224,16 @@ function pointsOf<T>(key: string, groups: Map<string, T[]>, series: Series<T>[])
 }
 
 /** Undefined if no member has such a value. */
-export function total<T>(group: T[], valueOf: Series<T>[0]): number | undefined {
-  let sum: number | undefined;
+export function total<T>(
+  group: T[],
+  valueOf: Series<T>[0],
+  aggregator: Aggregator = 'sum',
+): number | undefined {
+  const combine = AGGREGATORS[aggregator];
+  let result: number | undefined;
   for (const member of group) {
     const value = valueOf(member);
-    if (value !== undefined) sum = (sum ?? 0) + value;
+    if (value !== undefined) result = result === undefined ? value : combine(result, value);
   }
-  return sum;
+  return result;
 }

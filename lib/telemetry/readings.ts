@@ -3,6 +3,7 @@ import { publicName } from '../metrics/public-name.js';
 import type { Binding } from '../nest/binding.js';
 import { fixedNames } from '../policy/declaration.js';
 import type { DependencyState } from '../protection/dependency.js';
+import type { SharingState } from '../protection/fleet.js';
 import { addCounts } from './add-counts.js';
 
 /** Each label that was ever exported costs a backend memory, so these are never handed on. */
@@ -13,6 +14,12 @@ const OVERFLOW_LABEL = '(other)';
 export interface Reading {
   methods: Map<string, MethodMetrics[]>;
   dependencies: Map<string, DependencyState[]>;
+  apps: AppState[];
+}
+
+export interface AppState {
+  retriesEnabled: boolean;
+  sharing: SharingState | undefined;
 }
 
 /** Reads the apps that export to one place, under a bounded set of labels. */
@@ -33,9 +40,12 @@ export class Readings {
   }
 
   take(): Reading {
-    const reading: Reading = { methods: new Map(), dependencies: new Map() };
+    const reading: Reading = { methods: new Map(), dependencies: new Map(), apps: [] };
     for (const [label, counts] of this.retired) add(reading.methods, label, counts);
     for (const { runtime, lasting } of this.apps) {
+      const sharing = runtime.dependencies.fleet?.state();
+      reading.apps.push({ retriesEnabled: runtime.retriesEnabled, sharing });
+
       const methods = runtime.counters.readAll();
       for (const name in methods) add(reading.methods, publicName(name), methods[name]);
 

@@ -10,6 +10,7 @@ import { SECRET, secretError } from '../events/secrets.js';
 import { boot } from '../support/apps.js';
 import { broken, failing } from '../support/entry-points.js';
 import { never, settle, sleep, useFakeTime } from '../support/fake-time.js';
+import { bootOneOfFour, reachEveryState } from '../telemetry/states.js';
 
 useFakeTime();
 
@@ -117,6 +118,33 @@ it('reports counts, waits and states', async () => {
     'budget.exhausted price': 0,
   });
   expect(Object.keys(values).join()).not.toContain(SECRET);
+});
+
+it('reports a pause, an adaptive bulkhead, the counts of a breaker and the switches', async () => {
+  const { retry, reader } = await start();
+  const changedAt = await reachEveryState(retry);
+  const values = await reader.read();
+  expect(values).toMatchObject({
+    'paused paused': 1,
+    'waiting paused,pause': 1,
+    'bulkhead.limited overloaded': 1,
+    'circuit.attempts broken': 3,
+    'circuit.failures broken': 2,
+    'circuit.changed_at broken': changedAt,
+    'retries.enabled ': 0,
+  });
+  expect(values['bulkhead.limit overloaded']).toBeGreaterThan(0);
+  expect(Object.keys(values).join()).not.toContain('sharing');
+});
+
+it('reports the sharing', async () => {
+  const reader = new Reader();
+  const meterProvider = new MeterProvider({ readers: [reader] });
+  const { cutOff } = await bootOneOfFour(RetryOtelModule.forRoot({ meterProvider }));
+  const known = { 'sharing.replicas ': 4, 'rate_limit.share vendor': 5, 'retries.enabled ': 1 };
+  expect(await reader.read()).toMatchObject({ ...known, 'sharing.connected ': 1 });
+  await cutOff();
+  expect(await reader.read()).toMatchObject({ ...known, 'sharing.connected ': 0 });
 });
 
 it('reads a closed app once more, and then no longer', async () => {

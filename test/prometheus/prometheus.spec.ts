@@ -7,6 +7,7 @@ import { SECRET } from '../events/secrets.js';
 import { boot } from '../support/apps.js';
 import { broken, failing, type Work } from '../support/entry-points.js';
 import { never, settle, useFakeTime, watch } from '../support/fake-time.js';
+import { bootOneOfFour, reachEveryState } from '../telemetry/states.js';
 
 useFakeTime();
 
@@ -40,6 +41,9 @@ async function start(registry = new Registry(), providers: any[] = []) {
   return { ...booted, registry, scrape, catalog: booted.app.get(Catalog) };
 }
 
+const startSharing = (registry: Registry) =>
+  bootOneOfFour(RetryPrometheusModule.forRoot({ registry }));
+
 it('reads counts, durations and states at each scrape', async () => {
   const { catalog, retry, scrape } = await start();
   expect(await scrape()).toContain('attempts_total{method="Catalog.price"} 0');
@@ -70,6 +74,40 @@ it('reads counts, durations and states at each scrape', async () => {
       'waiting{dependency="prices",gate="bulkhead"} 0',
     ]),
   );
+});
+
+it('shows a pause, an adaptive bulkhead, the counts of a breaker and the switches', async () => {
+  const { retry, scrape } = await start();
+  const changedAt = await reachEveryState(retry);
+  expect(await scrape()).toEqual(
+    expect.arrayContaining([
+      'paused{dependency="paused"} 1',
+      'waiting{dependency="paused",gate="pause"} 1',
+      'bulkhead_limited{dependency="overloaded"} 1',
+      expect.stringMatching(/^bulkhead_limit{dependency="overloaded"} [1-9]/),
+      'circuit_attempts{dependency="broken"} 3',
+      'circuit_failures{dependency="broken"} 2',
+      `circuit_changed_at{dependency="broken"} ${changedAt}`,
+      'retries_enabled 0',
+    ]),
+  );
+  expect((await scrape()).join()).not.toMatch(/,(sharing|rate_limit)_/);
+});
+
+it('shows the sharing, and does not add it up over apps or workers', async () => {
+  const registry = new Registry();
+  const { scrape } = await start(registry);
+  const [first] = [await startSharing(registry), await startSharing(registry)];
+  const whole = ['sharing_connected 1', 'sharing_replicas 4', 'retries_enabled 1'];
+  expect(await scrape()).toEqual(
+    expect.arrayContaining([...whole, 'rate_limit_share{dependency="vendor"} 10']),
+  );
+  const worker = await registry.getMetricsAsJSON();
+  const cluster = await AggregatorRegistry.aggregate([worker, worker]).metrics();
+  for (const line of whole) expect(cluster).toContain(line);
+
+  await first.cutOff();
+  expect(await scrape()).toContain('sharing_connected 0');
 });
 
 it('gives labels to the first hundred names made at run time, and adds up the rest', async () => {
