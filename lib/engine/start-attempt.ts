@@ -11,32 +11,10 @@ import {
   obstacleToWait,
   outlastsDeadline,
 } from './decision.js';
-import { Failover } from './failover.js';
 import { forcedFailure, type Failure } from './failure.js';
 import { discard } from './responses.js';
 import type { OnFailure } from './run-attempt.js';
 import { wait } from './wait.js';
-
-/** False if the user's `dependency` function has thrown, which is then the call's failure unless it has one. */
-export function chooseDependency(call: Call): boolean {
-  try {
-    const named = call.plan.dependencyOf(call.self, call.args);
-    call.dependency = Array.isArray(named)
-      ? (call.failover ??= new Failover(call)).choose(named, call)
-      : named;
-    return true;
-  } catch (fault) {
-    call.failure ??= forcedFailure('notRetryable', fault);
-    return false;
-  }
-}
-
-/** A shared limit refuses only once it has asked, so a list is chosen from again: once for each name at most. */
-export function movesOn(call: Call, { forced }: Failure, refusals: number): boolean {
-  const { failover, dependency } = call;
-  if (forced !== 'rateLimited' || !failover || refusals >= failover.names.length) return false;
-  return chooseDependency(call) && call.dependency !== dependency;
-}
 
 /** Asks the dependency's gates to let an attempt start. Undefined if it has no gates. */
 export function admit(call: Call): Admission | Failure | undefined {

@@ -48,6 +48,8 @@ export interface QueuePlace {
   readonly delayMs?: number;
   /** It only awaits the gate's answer, as from Redis. If a real wait follows, the gate calls `expectDelay`. */
   readonly asking?: boolean;
+  /** The attempt gives back what later gates have given it, which others could use meanwhile. */
+  readonly startsOver?: boolean;
   /** Called once when the wait ends, however it ends. */
   leave(): void;
 }
