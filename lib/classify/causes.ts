@@ -1,3 +1,4 @@
+import { types } from 'node:util';
 import { field, items, readFields, type Thrown } from './field.js';
 
 /** How many errors are read for one thrown value, however deep or wide it is. */
@@ -48,6 +49,7 @@ function wrappedBy(error: Thrown): unknown {
     error.originalError ?? // GraphQL
     field(error.meta, 'driverAdapterError') ?? // Prisma
     (error.type === 'StripeConnectionError' ? error.detail : undefined) ??
+    (types.isNativeError(error.err) && !error.name ? error.err : undefined) ?? // RabbitMQ's { err, url }
     (typeof error.getError === 'function' ? error.error : undefined) // RpcException
   );
 }

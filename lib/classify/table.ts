@@ -1,4 +1,5 @@
 import { API_ERRORS } from './clients/apis.js';
+import { BROKER_ERRORS } from './clients/brokers.js';
 import { HTTP_CLIENT_ERRORS } from './clients/http.js';
 import { JAVASCRIPT_ERRORS } from './clients/javascript.js';
 import { LIBRARY_ERRORS } from './clients/libraries.js';
@@ -21,6 +22,7 @@ const ROWS: Row[] = [
   ...SQL_ERRORS,
   ...MONGODB_ERRORS,
   ...REDIS_ERRORS,
+  ...BROKER_ERRORS,
   ...LIBRARY_ERRORS,
   ...HTTP_CLIENT_ERRORS,
   ...NETWORK_ERRORS,

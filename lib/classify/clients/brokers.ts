@@ -1,0 +1,68 @@
+import { field } from '../field.js';
+import { anyOf, has, type Row } from '../row.js';
+
+const isNats2 = (error: unknown): boolean => field(error, 'name') === 'NatsError';
+const isRetriable = (error: unknown): boolean => field(error, 'retriable') === true;
+
+/** RabbitMQ, NATS, MQTT and Kafka, through Nest or by their own clients. */
+export const BROKER_ERRORS: Row[] = [
+  // Nest. It rejects with a string while it reconnects, and hands on NATS's "no responders" as empty.
+  {
+    message: anyOf(
+      /^Error: Connection lost\. Trying to reconnect/,
+      /^Empty response\. There are no subscribers listening/,
+    ),
+    kind: 'transient',
+  },
+
+  // amqplib and amqp-connection-manager
+  {
+    message: /^(?:Handshake terminated by server|Channel closed by server): 403/,
+    kind: 'permanent',
+  },
+  {
+    message: anyOf(
+      /^(?:Socket closed abruptly during opening handshake|connect ETIMEDOUT)$/,
+      /^(?:Unexpected close|Heartbeat timeout|[Cc]hannel closed|message nacked)$/,
+      /^(?:Connection closed: 320 |Channel ended, no reply will be forthcoming)/,
+    ),
+    kind: 'transient',
+  },
+
+  // NATS: the package `nats`, then `@nats-io/*`
+  { code: 'CONNECTION_REFUSED 503', only: isNats2, kind: 'transient', unsent: true },
+  {
+    code: 'CONNECTION_CLOSED CONNECTION_DRAINING CONNECTION_TIMEOUT DISCONNECT TIMEOUT',
+    only: isNats2,
+    kind: 'transient',
+  },
+  {
+    code: 'AUTHORIZATION_VIOLATION PERMISSIONS_VIOLATION MAX_PAYLOAD_EXCEEDED BAD_SUBJECT',
+    only: isNats2,
+    kind: 'permanent',
+  },
+  { name: 'NoResponders', message: ['connection refused'], kind: 'transient', unsent: true },
+  { name: 'ClosedConnectionError DrainingConnectionError', kind: 'transient' },
+  { message: /^'?(?:Authorization Violation|Permissions Violation for )/, kind: 'permanent' },
+
+  // MQTT.js
+  {
+    message: anyOf(
+      /^(?:connack timeout|Keepalive timeout|No connection to broker|client disconnecting)$/,
+      /^Connection refused: Server (?:unavailable|busy)$/,
+    ),
+    kind: 'transient',
+  },
+  { message: /^Connection refused: (?:Not authorized|Bad [Uu]ser ?[Nn]ame)/, kind: 'permanent' },
+
+  // kafkajs. It repeats a send by itself, so even its ECONNREFUSED may follow one that arrived.
+  { name: 'KafkaJSNumberOfRetriesExceeded', kind: 'transient', yieldsTo: 'cause' },
+  { name: 'KafkaJSLockTimeout KafkaJSGroupCoordinatorNotFound', kind: 'transient' },
+  { name: /^KafkaJS/, only: isRetriable, kind: 'transient' },
+  { name: 'KafkaJSSASLAuthenticationError', only: has('retriable'), kind: 'permanent' },
+  {
+    type: 'MESSAGE_TOO_LARGE TOPIC_AUTHORIZATION_FAILED',
+    only: has('retriable'),
+    kind: 'permanent',
+  },
+];
