@@ -1,4 +1,6 @@
 import * as nest from '@nestjs/common';
+import { field, isObject } from '../classify/field.js';
+import { loaded } from '../instrument/microservices/load.js';
 import { isError } from '../serialization/hidden-data.js';
 import { prototypeChain } from '../serialization/storable-copy.js';
 import { listedName, type Classes } from './classes.js';
@@ -14,19 +16,28 @@ interface ErrorParts {
 const LANGUAGE_ERRORS: Classes = new Map(
   Object.entries({ TypeError, RangeError, SyntaxError, ReferenceError, URIError, EvalError }),
 );
+
 /** By their exported names, since a minified bundle has renamed the classes themselves. */
-const NEST_ERRORS: Classes = new Map(
-  Object.entries(nest).filter(([name]) => name.endsWith('Exception')) as [string, nest.Type][],
-);
+function nestErrors(): Classes {
+  const exported = Object.entries({ ...loaded.microservices, ...nest });
+  // Replayed as itself, that one would have kafkajs deliver the message for as long as it is stored.
+  const isReplayed = (name: string): boolean =>
+    name.endsWith('Exception') && name !== 'KafkaRetriableException';
+  return new Map(exported.filter(([name]) => isReplayed(name)) as [string, nest.Type][]);
+}
 
 /** Keeps the fields that are plain data, and so drops sockets and a client's request settings. */
 export function encodeError(error: unknown, classes: Classes): string {
   if (!isError(error)) return encodeValue({ thrown: error }, classes);
-  const fields = Object.entries(error).filter(([, value]) => isStorable(value, classes));
+  const fields = storableFields(error, classes);
+  // What an RpcException sends, of which gRPC's `metadata` must not cost the `code`.
+  const sent = field(error, 'error');
+  if (typeof field(error, 'getError') === 'function' && isObject(sent) && !isError(sent))
+    fields.error ??= storableFields(sent, classes);
   const parts: ErrorParts = {
     lineage: lineageOf(error, classes),
     message: error.message,
-    fields: { ...Object.fromEntries(fields), name: error.name },
+    fields: { ...fields, name: error.name },
   };
   return encodeValue(parts, classes);
 }
@@ -49,12 +60,19 @@ export function keepsItsClass(error: unknown, classes: Classes): boolean {
 }
 
 function classNamed(name: string, classes: Classes): nest.Type | undefined {
-  return classes.get(name) ?? NEST_ERRORS.get(name) ?? LANGUAGE_ERRORS.get(name);
+  return classes.get(name) ?? nestErrors().get(name) ?? LANGUAGE_ERRORS.get(name);
 }
 
 function lineageOf(error: object, classes: Classes): string[] {
+  const ofNest = nestErrors();
   return prototypeChain(error).map(
-    (link) => listedName(link, classes) ?? listedName(link, NEST_ERRORS) ?? link.constructor.name,
+    (link) => listedName(link, classes) ?? listedName(link, ofNest) ?? link.constructor.name,
+  );
+}
+
+function storableFields(holder: object, classes: Classes): Record<string, unknown> {
+  return Object.fromEntries(
+    Object.entries(holder).filter(([, value]) => isStorable(value, classes)),
   );
 }
 
