@@ -3,11 +3,11 @@ import { throwError } from 'rxjs';
 import { field, isObject } from '../../classify/field.js';
 import { FLAG_HEADER } from '../../classify/headers.js';
 import type { Runtime } from '../../context/runtime.js';
-import { RefusalError, RetryError } from '../../errors/errors.js';
 import { readCallerLimits } from '../../wire/request-headers.js';
 import { limitsOf } from '../../wire/trust.js';
 import { wrapOwn, type Around, type Patches } from '../patch.js';
 import { MessageScope } from '../rpc/message-scope.js';
+import { ownErrorOf } from '../rpc/own-error.js';
 import { scopeHandlers } from '../rpc/scope-handlers.js';
 import { GrpcCode, PUSHBACK_HEADER, type GrpcMetadata } from './grpc-protocol.js';
 
@@ -19,7 +19,16 @@ interface ServerCall {
 
 type Callback = (error: unknown, value?: unknown, trailers?: unknown, flags?: number) => void;
 
-type Catch = (exception: unknown, host: { getArgs(): unknown[] }) => unknown;
+export type Catch = (exception: unknown, host: { getArgs(): unknown[] }) => unknown;
+
+/** By the HTTP status of one of our errors. Any other is UNAVAILABLE. */
+const CODES: Partial<Record<number, number>> = {
+  400: GrpcCode.INVALID_ARGUMENT,
+  409: GrpcCode.ABORTED,
+  410: GrpcCode.ALREADY_EXISTS,
+  422: GrpcCode.INVALID_ARGUMENT,
+  504: GrpcCode.DEADLINE_EXCEEDED,
+};
 
 export function watchGrpcServer(server: object, runtime: Runtime, patches: Patches): void {
   const rejected = new WeakMap<object, GrpcScope>();
@@ -42,13 +51,13 @@ export function watchGrpcServer(server: object, runtime: Runtime, patches: Patch
 
 /** Nest's own filters would hide our errors behind UNKNOWN. The user's filters come first. */
 export const answerOwnErrors: Around<Catch> = (original, filter, [exception, host]) => {
-  const call = exception instanceof RetryError ? callAmong(host.getArgs()) : undefined;
+  const own = ownErrorOf(exception);
+  const call = own && callAmong(host.getArgs());
   if (!call) return original.call(filter, exception, host);
-  const { status, message } = exception as RetryError;
-  const code = status === 504 ? GrpcCode.DEADLINE_EXCEEDED : GrpcCode.UNAVAILABLE;
+  const code = CODES[own.statusCode] ?? GrpcCode.UNAVAILABLE;
   const metadata = copyOfTrailers(call, undefined);
-  if (exception instanceof RefusalError) pushBack(metadata, exception.retryAfterMs);
-  return throwError(() => ({ code, message, metadata }));
+  pushBack(metadata, own.retryAfterMs);
+  return throwError(() => ({ code, message: own.message, metadata }));
 };
 
 class GrpcScope extends MessageScope {

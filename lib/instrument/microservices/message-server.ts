@@ -5,9 +5,11 @@ import { storage } from '../../context/scope.js';
 import type { Runtime } from '../../context/runtime.js';
 import { NO_LIMITS } from '../../wire/request-headers.js';
 import { limitsOf } from '../../wire/trust.js';
+import type { BrokerHeaders } from '../brokers/broker-headers.js';
 import { wrapOwn, type Patches } from '../patch.js';
 import { MessageScope } from '../rpc/message-scope.js';
 import { scopeHandlers } from '../rpc/scope-handlers.js';
+import { discardIfExpired, ExpiredRequest } from './expired-request.js';
 import type { Reply } from './reply-flag.js';
 
 type Respond = (reply: Reply) => unknown;
@@ -16,12 +18,23 @@ type Respond = (reply: Reply) => unknown;
 const UNBOUND: RequestLimits = { ...NO_LIMITS, serviceMs: Infinity };
 
 /** Serves every transport but gRPC, custom ones too. */
-export function watchMessageServer(server: object, runtime: Runtime, patches: Patches): void {
+export function watchMessageServer(
+  server: object,
+  broker: BrokerHeaders | undefined,
+  runtime: Runtime,
+  patches: Patches,
+): void {
   const rejected = new WeakMap<object, MessageScope>();
+  const flagReply = broker?.flagReplies?.(server);
   scopeHandlers(server, patches, ([, context], { isEventHandler }) => {
     if (isEventHandler) return new MessageScope(runtime, UNBOUND);
-    const metadata = callIfPresent(context, 'getMetadata');
+    const metadata = callIfPresent(context, 'getMetadata') ?? broker?.read(context as never);
     const limits = limitsOf(runtime, metadata, () => peerOf(context));
+    // A caller that is not trusted has no deadline here, and so no expiry either.
+    const expired =
+      broker && limits.callerMs < Infinity && discardIfExpired(broker, server, context, metadata);
+    if (expired) return new ExpiredRequest(runtime, limits, expired);
+    if (flagReply) return new FlaggingScope(runtime, limits, () => flagReply(context as never));
     const scope = new MessageScope(runtime, limits);
     if (isObject(context)) scope.onRejection = () => rejected.set(context, scope);
     return scope;
@@ -38,6 +51,23 @@ export function watchMessageServer(server: object, runtime: Runtime, patches: Pa
     const findScope = (): unknown => rejected.get(context as object);
     return handle.call(server, context, produce, flagging(respond, findScope));
   });
+}
+
+/** A request whose broker's adapter has to be told of the flag. */
+class FlaggingScope extends MessageScope {
+  constructor(
+    runtime: Runtime,
+    limits: RequestLimits,
+    private readonly flagReply: () => void,
+  ) {
+    super(runtime, limits);
+    this.onRejection = (error) => this.toReply(error);
+  }
+
+  override toReply(error: unknown): unknown {
+    if (this.forbidsRetry()) this.flagReply();
+    return error;
+  }
 }
 
 function flagging(respond: unknown, findScope: () => unknown): Respond {

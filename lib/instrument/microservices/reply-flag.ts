@@ -1,8 +1,9 @@
 import { field, isObject } from '../../classify/field.js';
-import { FLAG_HEADER } from '../../classify/headers.js';
+import { FLAG_HEADER, hasFlag } from '../../classify/headers.js';
 
 // A Nest reply has no metadata, and a client takes one with an unknown field for a foreign payload.
 // `status` is the one field that every client accepts and none reads, so the flag travels there.
+// Only on Kafka, whose deserializer is given the whole message, is it a header.
 
 export interface Reply {
   err?: unknown;
@@ -40,13 +41,15 @@ class FlagReader implements Deserializer {
 
   deserialize(...args: unknown[]): unknown {
     const reply = this.own.deserialize(...args);
+    const mark = (reply: unknown): unknown => markFlagged(reply, field(args[0], 'headers'));
     return typeof field(reply, 'then') === 'function'
-      ? (reply as PromiseLike<unknown>).then(markFlagged)
-      : markFlagged(reply);
+      ? (reply as PromiseLike<unknown>).then(mark)
+      : mark(reply);
   }
 }
 
-function markFlagged(reply: unknown): unknown {
-  const flagged = isObject(reply) && field(reply, 'status') === FLAG_HEADER && field(reply, 'err');
+function markFlagged(reply: unknown, headers: unknown): unknown {
+  if (!isObject(reply) || !field(reply, 'err')) return reply;
+  const flagged = field(reply, 'status') === FLAG_HEADER || hasFlag(headers);
   return flagged ? { ...reply, response: FLAGGED } : reply;
 }

@@ -1,8 +1,10 @@
 import type { Runtime } from '../../context/runtime.js';
 import { shared } from '../../settings/shared.js';
-import { answerOwnErrors, watchGrpcServer } from '../grpc/grpc-server.js';
+import { answerOwnErrors, watchGrpcServer, type Catch } from '../grpc/grpc-server.js';
 import type { Instrument } from '../instrument.js';
 import type { AnyMethod, Patches } from '../patch.js';
+import { brokerOfServer } from './brokers.js';
+import { describingOwnErrors } from './error-reply.js';
 import { loadMicroservices, type Microservices } from './load.js';
 import { watchMessageServer } from './message-server.js';
 
@@ -30,7 +32,9 @@ export const microserviceServers: Instrument<Microservices> = {
       register.call(self);
       patches.tryStep(() => watchServer(nest, self, patches));
     });
-    patches.wrap(nest.BaseRpcExceptionFilter.prototype, 'catch', answerOwnErrors);
+    patches.wrap<Catch>(nest.BaseRpcExceptionFilter.prototype, 'catch', (original, filter, args) =>
+      answerOwnErrors(describingOwnErrors(original), filter, args),
+    );
     // Older versions have no filter of this name.
     if (nest.GrpcExceptionFilter)
       patches.wrap(nest.GrpcExceptionFilter.prototype, 'catch', answerOwnErrors);
@@ -44,5 +48,5 @@ function watchServer(nest: Microservices, microservice: Microservice, patches: P
   // A custom strategy need not extend Nest's Server.
   if (!runtime || !(server instanceof nest.Server)) return;
   if (server instanceof nest.ServerGrpc) watchGrpcServer(server, runtime, patches);
-  else watchMessageServer(server, runtime, patches);
+  else watchMessageServer(server, brokerOfServer(nest, server), runtime, patches);
 }
