@@ -11,11 +11,29 @@ const shared = {
   setupFiles: ['reflect-metadata'],
 };
 
+const BROKER_SPECS = '**/*.brokers.spec.ts';
+
+/** The brokers' specs, with Nest's packages taken from `test/older-nest/<major>`. */
+const onOlderNest = (major) => ({
+  ...shared,
+  displayName: `nest${major}`,
+  testMatch: [BROKER_SPECS],
+  moduleNameMapper: {
+    ...shared.moduleNameMapper,
+    '^@nestjs/((?:common|core|microservices|testing|platform-express)(?:/.*)?)$': `<rootDir>/test/older-nest/${major}/node_modules/@nestjs/$1`,
+  },
+  globals: { NEST_MAJOR: major },
+});
+
 export default {
   maxWorkers: '100%',
   testTimeout: 30_000,
   projects: [
-    { ...shared, displayName: 'standalone', testMatch: ['**/*.spec.ts', '!**/*.services.spec.ts'] },
+    {
+      ...shared,
+      displayName: 'standalone',
+      testMatch: ['**/*.spec.ts', '!**/*.{services,brokers}.spec.ts'],
+    },
     { ...shared, displayName: 'services', testMatch: ['**/*.services.spec.ts'] },
     {
       ...shared,
@@ -24,5 +42,8 @@ export default {
       testMatch: ['**/test/deferred/{contract,outages,stalls,bursts}.services.spec.ts'],
       moduleNameMapper: { ...shared.moduleNameMapper, '^bullmq(/.*)?$': 'bullmq5$1' },
     },
+    { ...shared, displayName: 'nest12', testMatch: [BROKER_SPECS], globals: { NEST_MAJOR: 12 } },
+    onOlderNest(11),
+    onOlderNest(10),
   ],
 };

@@ -3,14 +3,14 @@ import { Controller } from '@nestjs/common';
 import { EventPattern } from '@nestjs/microservices';
 import { AttemptTimeoutError } from 'nestjs-retryable';
 import { lastValueFrom } from 'rxjs';
-import { caller, clientOf, down, failureOf, NOTE, serve, until, type Wire } from './services.js';
+import { caller, down, failureOf, NOTE, serve, until, type Wire } from './services.js';
 
 /** What holds for `emit()` on every transport that has it. */
 export function eventContract(wire: Wire) {
   it('binds the consumer by neither deadline nor flag', async () => {
     const root = { propagation: { deadline: '5s' } };
     const { port, runs } = await serve(wire, () => {}, { root });
-    const client = clientOf(wire.options(port));
+    const client = wire.client!(port);
     const { retry } = await caller();
     const options = { attemptTimeout: '20s', retryAt: 'here' } as const;
     await retry.execute(async () => void client.emit('happened', NOTE), options);
@@ -20,7 +20,7 @@ export function eventContract(wire: Wire) {
 
   it('does not repeat an attempt that has emitted, even without waiting for it', async () => {
     const { port, runs } = await serve(wire, () => {});
-    const client = clientOf(wire.options(port));
+    const client = wire.client!(port);
     const { retry, metrics } = await caller();
     await failureOf(retry.execute(() => (client.emit('happened', NOTE), down()), { name: 'call' }));
     await until(() => runs.length === 1);
@@ -29,7 +29,7 @@ export function eventContract(wire: Wire) {
 
   it('refuses the event of an attempt that has timed out', async () => {
     const { port } = await serve(wire, () => {});
-    const client = clientOf(wire.options(port));
+    const client = wire.client!(port);
     const { retry } = await caller();
     let late: Promise<unknown> | undefined;
     const work = async ({ signal }: { signal: AbortSignal }) => {
@@ -45,7 +45,7 @@ export function eventContract(wire: Wire) {
     'refuses the %s of an attempt that wakes minutes after its timeout',
     async (method) => {
       const { port, runs } = await serve(wire, (note) => note);
-      const client = clientOf(wire.options(port));
+      const client = wire.client!(port);
       const { retry } = await caller();
       let wake!: () => void;
       let late: Promise<unknown> | undefined;
@@ -71,7 +71,7 @@ export function eventContract(wire: Wire) {
       }
     }
     const { port, runs } = await serve(wire, () => {}, { metadata: { controllers: [Other] } });
-    clientOf(wire.options(port)).emit('happened', NOTE);
+    wire.client!(port).emit('happened', NOTE);
     await until(() => second > 0);
     expect([runs.length, second]).toEqual([1, 1]);
   });

@@ -37,8 +37,13 @@ export interface Wire {
   name: string;
   newPort?: () => Promise<number>;
   options: (port: number) => any;
+  /** Not for gRPC. */
+  client?: (port: number) => ClientProxy;
   connect(port: number): (note?: Note) => Observable<any>;
 }
+
+/** Set for the brokers' specs, which also run on older versions. */
+export const NEST: 10 | 11 | 12 = (globalThis as any).NEST_MAJOR ?? 12;
 
 export const NOTE = { text: 'hello' };
 export const NO_WAITS = { defaults: { backoff: Backoff.immediate() } };
@@ -55,12 +60,17 @@ export function clientOf<T = ClientProxy>(options: any): T {
   return client as T;
 }
 
-export function messageWire(name: string, options: Wire['options']): Wire {
+export function messageWire(
+  name: string,
+  options: Wire['options'],
+  newClient = (port: number) => clientOf(options(port)),
+): Wire {
   return {
     name,
     options,
+    client: newClient,
     connect(port) {
-      const client = clientOf(options(port));
+      const client = newClient(port);
       return (note = NOTE) => client.send('run', note);
     },
   };
@@ -101,6 +111,8 @@ export interface ServiceOptions {
   /** Runs the microservice inside an HTTP app. */
   hybrid?: { inheritAppConfig?: boolean; deferInitialization?: boolean };
   beforeListen?: (microservice: any) => void;
+  /** One from `wire.newPort`, to which messages may already have been sent. */
+  port?: number;
 }
 
 /** Starts a service whose every handler is `handle`. `runs` has what each run saw. */
@@ -146,20 +158,20 @@ export async function serve(wire: Wire, handle: Handle, options: ServiceOptions 
 
   @Module({
     ...metadata,
-    imports: root ? [RetryModule.forRoot(root)] : [],
+    imports: [...(root ? [RetryModule.forRoot(root)] : []), ...(metadata?.imports ?? [])],
     controllers: [wire === grpc ? Calls : Messages, ...(metadata?.controllers ?? [])],
   })
   class Service {}
 
-  const port = await (wire.newPort ?? freePort)();
+  const port = options.port ?? (await (wire.newPort ?? freePort)());
   let app;
   if (hybrid) {
-    app = closeAfterTest(await NestFactory.create(Service, { logger: false }));
+    app = closeAfterTest(await NestFactory.create(Service, { logger: false, abortOnError: false }));
     app.connectMicroservice(wire.options(port), hybrid);
     await app.init();
     await app.startAllMicroservices();
   } else {
-    const config = { ...wire.options(port), logger: false };
+    const config = { ...wire.options(port), logger: false, abortOnError: false };
     app = closeAfterTest(await NestFactory.createMicroservice(Service, config));
     beforeListen?.(app);
     await app.listen();

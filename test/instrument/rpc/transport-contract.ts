@@ -3,12 +3,14 @@ import { APP_FILTER, APP_GUARD, APP_INTERCEPTOR } from '@nestjs/core';
 import { RpcException } from '@nestjs/microservices';
 import { AttemptTimeoutError, RetryContext, type RetryOptions } from 'nestjs-retryable';
 import { firstValueFrom, mergeMap, throwError, timeout } from 'rxjs';
+import { closeAfterTest } from '../../support/apps.js';
 import { freePort } from '../../support/free-port.js';
 import {
   caller,
   down,
   failureOf,
   INTERCEPTED,
+  NEST,
   never,
   NO_WAITS,
   NOTE,
@@ -37,7 +39,11 @@ export function transportContract(wire: Wire) {
 
   /** A service that answers 'ping' and no other message, and a client that is connected to it. */
   async function silent() {
-    const service = await serve(wire, (note) => (note.text === 'ping' ? note : never()));
+    // kafkajs does not close while a handler runs.
+    const testEnded = new Promise((resolve) =>
+      closeAfterTest({ close: async () => resolve(NOTE) }),
+    );
+    const service = await serve(wire, (note) => (note.text === 'ping' ? note : testEnded));
     await firstValueFrom(service.call({ text: 'ping' }));
     service.runs.length = 0;
     return service;
@@ -74,21 +80,25 @@ export function transportContract(wire: Wire) {
     expect(metrics.get('call')).toMatchObject({ attempts: 1, stopped: { retryNotAllowed: 1 } });
   });
 
-  it('carries the flag past a filter that was written for HTTP, and throws', async () => {
-    @Catch()
-    class HttpOnly {
-      catch(_: unknown, host: ArgumentsHost) {
-        host.switchToHttp().getResponse().status(500).end();
+  // Before Nest 12, such a request gets no reply at all.
+  (NEST >= 12 ? it : it.skip)(
+    'carries the flag past a filter that was written for HTTP, and throws',
+    async () => {
+      @Catch()
+      class HttpOnly {
+        catch(_: unknown, host: ArgumentsHost) {
+          host.switchToHttp().getResponse().status(500).end();
+        }
       }
-    }
-    const filter = { provide: APP_FILTER, useClass: HttpOnly };
-    const { retry } = await caller();
-    for (const providers of [[filter], [filter, INTERCEPTED]]) {
-      const { call, runs } = await retrying({ metadata: { providers } });
-      await failureOf(retry.execute(() => firstValueFrom(call())));
-      expect(runs).toHaveLength(1);
-    }
-  });
+      const filter = { provide: APP_FILTER, useClass: HttpOnly };
+      const { retry } = await caller();
+      for (const providers of [[filter], [filter, INTERCEPTED]]) {
+        const { call, runs } = await retrying({ metadata: { providers } });
+        await failureOf(retry.execute(() => firstValueFrom(call())));
+        expect(runs).toHaveLength(1);
+      }
+    },
+  );
 
   it('heeds the flag when the error is replaced, and runs the fallback', async () => {
     const { call, runs } = await retrying();

@@ -39,6 +39,7 @@ import {
 import { closeAfterTest } from '../../support/apps.js';
 import { freePort } from '../../support/free-port.js';
 import { expectChainToHold } from './chain.js';
+import { errorContract } from './error-contract.js';
 import { eventContract } from './event-contract.js';
 import {
   caller,
@@ -63,6 +64,7 @@ const aborted = (signal: AbortSignal) => once(signal, 'abort');
 describe.each([grpc, tcp])('$name', (wire) => {
   transportContract(wire);
   peerContract(wire);
+  errorContract(wire);
 });
 
 describe('TCP events', () => {
