@@ -4,7 +4,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
-const SERVERS = ['redis', 'postgres', 'mariadb', 'mongodb'];
+const SERVERS = ['redis', 'postgres', 'mariadb', 'mongodb', 'rabbitmq', 'nats'];
 
 export async function loadLaunchers() {
   const { default: ts } = await import('typescript');
@@ -26,11 +26,15 @@ export async function loadLaunchers() {
   const { startPostgres } = await load('postgres-server.js');
   const { startMariaDb } = await load('mariadb-server.js');
   const { startMongoDb } = await load('mongodb-server.js');
+  const { startRabbitMq } = await load('rabbitmq-server.js');
+  const { startNats } = await load('nats-server.js');
   rmSync(directory, { recursive: true });
   return {
     redis: startRedis,
     postgres: startPostgres,
     mariadb: startMariaDb,
     mongodb: startMongoDb,
+    rabbitmq: startRabbitMq,
+    nats: startNats,
   };
 }
