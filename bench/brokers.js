@@ -8,7 +8,7 @@ import 'reflect-metadata';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
-import { Controller, Module } from '@nestjs/common';
+import { Controller, Logger, Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
 import {
   ClientProxyFactory,
@@ -47,6 +47,7 @@ function optionsOf(broker, url, subject, ofServer) {
 }
 
 async function compareAll(rounds) {
+  Logger.overrideLogger(['error']);
   const launchers = await loadLaunchers();
   const rows = [];
   for (const broker of Object.keys(BROKERS)) {
