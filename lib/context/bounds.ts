@@ -1,3 +1,4 @@
+import type { Delivery } from './delivery.js';
 import type { Waiting } from './runtime.js';
 import type { TimeLimit } from './time-limit.js';
 
@@ -27,11 +28,12 @@ export interface Bounds {
   /** The scope for whose sake requests carry the flag. */
   readonly flaggedBy?: Source & { readonly flagsUntil: number };
   readonly request?: Incoming;
+  readonly delivery?: Delivery;
 }
 
 export const UNBOUNDED: Bounds = {};
 
 /** False once a scope that imposed part of it is over, as when a request has been answered. */
-export function stillApply({ limit, heldBy, flaggedBy, request }: Bounds): boolean {
-  return !(limit?.scope.over || heldBy?.over || flaggedBy?.over || request?.over);
+export function stillApply({ limit, heldBy, flaggedBy, request, delivery }: Bounds): boolean {
+  return !(limit?.scope.over || heldBy?.over || flaggedBy?.over || request?.over || delivery?.over);
 }

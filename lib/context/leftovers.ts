@@ -16,6 +16,8 @@ export class Leftovers {
   hasUploaded = false;
   /** A retry was about to send a stream that an earlier attempt had read, or a write with a new key. */
   refusedRetry: 'spentStream' | 'unsafeWrite' | undefined = undefined;
+  /** Those that do not count toward `maxAttempts`, since their message was held back. */
+  excusedAttempts = 0;
   /** A request was given it when it had already aborted. */
   abortedSignal: AbortSignal | undefined = undefined;
   /** That of the attempt's latest request to get no response, or one that is worth a retry. */

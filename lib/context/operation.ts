@@ -1,3 +1,4 @@
+import type { Delivery } from './delivery.js';
 import type { Leftovers } from './leftovers.js';
 import type { LastCommit } from './writes/last-commit.js';
 import type { WriteLog, Writer } from './writes/write-log.js';
@@ -22,6 +23,8 @@ export interface Operation extends Writer {
   effects?: number;
   /** A request's: one of those turned out to have had none. */
   retractEffect?(): void;
+  /** A message's, if its handler is decorated. */
+  readonly delivery?: Delivery;
   /** A call's, and only a call's: how many of its attempts have begun. */
   readonly attempts?: number;
   /** A record's, with `transactional: true`. */

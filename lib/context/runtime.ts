@@ -11,6 +11,8 @@ import { SafeToRepeat } from './writes/safe-to-repeat.js';
 export interface Waiting {
   /** Something has changed that may end the wait, such as a shutdown. */
   review(): void;
+  /** Ends the wait early, if it is only for time to pass, and lets the call go on. */
+  hurry?(): void;
 }
 
 /** What a hook may know of a call, and do to it. */
@@ -44,7 +46,7 @@ export class Runtime {
   retriesEnabled = true;
   closed = false;
   private readonly methodWrites = new WeakMap<Counters, MethodWrites>();
-  private readonly closeListeners: (() => void)[] = [];
+  private readonly closeListeners: (() => void | Promise<void>)[] = [];
 
   /** The calls that are counted together are those of one method. */
   writesOf(counters: Counters): MethodWrites {
@@ -53,7 +55,7 @@ export class Runtime {
     return writes;
   }
 
-  onClose(listener: () => void): void {
+  onClose(listener: () => void | Promise<void>): void {
     this.closeListeners.push(listener);
   }
 
@@ -62,9 +64,10 @@ export class Runtime {
     for (const wait of this.waits) wait.review();
   }
 
-  close(): void {
+  /** Resolves when the listeners have finished the work that a shutdown must not cut off. */
+  async close(): Promise<void> {
     this.closed = true;
     for (const wait of this.waits) wait.review();
-    for (const listener of this.closeListeners) listener();
+    await Promise.all(this.closeListeners.map(async (listener) => listener()));
   }
 }

@@ -5,7 +5,7 @@ import type { Runtime } from '../context/runtime.js';
 import { shared } from '../settings/shared.js';
 import type { Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
-import { FaultLog } from '../nest/log/fault-log.js';
+import { FaultLog } from '../metrics/fault-log.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { currentTransaction } from '../transaction/join.js';
 import type { Backend } from './backends/backend.js';
@@ -107,7 +107,7 @@ export class DeferredQueue {
 
   async stopWorking(): Promise<void> {
     // Calls that wait in process must not go on waiting while the jobs finish.
-    this.app.runtime.close();
+    void this.app.runtime.close();
     await this.consumer?.stop();
   }
 

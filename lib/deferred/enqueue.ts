@@ -1,6 +1,7 @@
+import type { Delivery } from '../context/delivery.js';
 import { runDetached } from '../context/detached.js';
 import { jobIdFor } from '../context/keys/derived-keys.js';
-import { storage } from '../context/scope.js';
+import { activeScope, storage, type Scope } from '../context/scope.js';
 import { sentAs } from '../context/writes/joined-writes.js';
 import { admitWrite } from '../context/writes/late-writes.js';
 import type { WatchedWrite } from '../context/writes/watched-write.js';
@@ -10,6 +11,8 @@ import type { NewJob } from './backends/backend.js';
 import type { DeferredQueueError } from './deferred-queue.error.js';
 import type { Producer } from './producer.js';
 import type { JobData } from './stored-job.js';
+
+const ADD_AGAIN_AFTER_MS = 1000;
 
 /** Stores a call, as a write that no enclosing attempt may repeat. */
 export function enqueue(
@@ -28,14 +31,30 @@ export function enqueue(
   if (transaction) return transaction.hold(() => addIn(transaction, producer, ...begin()));
   const [write, job] = begin();
   // Detached, or the instruments would count the queue's own commands as further writes.
-  return runDetached(() => producer.send((queue) => queue.add(...job))).then(
-    () => write.done(),
-    (error: DeferredQueueError) => {
-      if (error.mayHaveLanded) write.failed(error);
-      else write.hadNoEffect(error);
-      throw error;
-    },
-  );
+  const add = (landed: boolean): Promise<void> =>
+    runDetached(() => producer.send((queue) => queue.add(...job))).then(
+      () => write.done(),
+      async (error: DeferredQueueError) => {
+        const mayHaveLanded = landed || error.mayHaveLanded;
+        const delivery = eventThatWaitsIn(scope);
+        // The same id again, so the queue drops it if the first has landed.
+        if (await delivery?.pause(ADD_AGAIN_AFTER_MS)) return add(mayHaveLanded);
+        // A job is at least once, so a message that may not have become one must come again.
+        if (mayHaveLanded && !delivery?.isLeaving) write.failed(error);
+        else write.hadNoEffect(error);
+        throw error;
+      },
+    );
+  return add(false);
+}
+
+/** An event has no caller to tell that the queue is down, so it is held back until that is up. */
+function eventThatWaitsIn(scope: Scope | undefined): Delivery | undefined {
+  const active = activeScope(scope);
+  const delivery = active?.bounds.delivery;
+  return delivery?.isEvent && active!.deadline === Infinity && !active!.aborted
+    ? delivery
+    : undefined;
 }
 
 async function addIn(

@@ -1,4 +1,5 @@
 import type { ModulesContainer } from '@nestjs/core';
+import { isMessageHandler, takesContext } from '../instrument/consumers/decorated-handlers.js';
 import { bindingOf, type Binding } from '../nest/binding.js';
 import { ownerOf } from '../nest/decorated-method.js';
 import { discover } from '../nest/discovery.js';
@@ -34,6 +35,11 @@ export class Handlers {
     const handlers = new Map<DeferredMethod, Handler>();
     this.byInstance.set(instance, handlers);
     for (const method of methods) {
+      if (isMessageHandler(method.site) && takesContext(method.site)) {
+        method.site.refuse(
+          'is on a handler that takes @Ctx(), which cannot be stored in a job. Remove that parameter: the message is acked once its job is stored.',
+        );
+      }
       const name = storedName(instance, method, methods);
       const plan = method.planFor(binding, instance);
       const namesake = this.byName.get(name);

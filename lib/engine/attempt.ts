@@ -175,5 +175,6 @@ export class Attempt extends Scope {
     if (admission === undefined || !this.reported || !(this.ended || this.untracked)) return;
     this.admission = undefined;
     admission.release();
+    this.dependency?.released();
   }
 }

@@ -1,3 +1,4 @@
+import type { Delivery } from '../context/delivery.js';
 import { Leftovers } from '../context/leftovers.js';
 import type { Operation } from '../context/operation.js';
 import { activeScope, leftoversOf, storage, type Dependent, type Scope } from '../context/scope.js';
@@ -113,9 +114,11 @@ export class Call implements Operation, Dependent {
     return this.plan.writes;
   }
 
-  /** Its attempts, and the tries that a client has added by itself. */
+  /** Its attempts that count, and the tries that a client has added by itself. */
   get tries(): number {
-    return this.attempts + (this.durable ? 0 : (this.left?.resends?.extraTries ?? 0));
+    const { attempts, left } = this;
+    if (!left || this.durable) return attempts;
+    return attempts - left.excusedAttempts + (left.resends?.extraTries ?? 0);
   }
 
   get leftovers(): Leftovers {
@@ -125,6 +128,11 @@ export class Call implements Operation, Dependent {
   /** The scope that it inherits from. */
   get above(): Scope | undefined {
     return this.plan.policy.detached ? undefined : activeScope(this.parent);
+  }
+
+  /** The broker's message that it is made for. */
+  get delivery(): Delivery | undefined {
+    return this.above?.bounds.delivery;
   }
 
   get ownDeadline(): number {

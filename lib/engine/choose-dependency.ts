@@ -24,10 +24,13 @@ function chooseAmong(call: Call, list: Dependency[]): Dependency {
 
 /** The account that is to pay for the next attempt. After a refusal, that is still the first, which is free. */
 export function budgetOf(
-  { attempts, plan, failure, failover }: Call,
+  { tries, plan, failure, failover, delivery }: Call,
   { budget }: Dependency,
 ): Account | undefined {
-  if (attempts === 0 || !plan.runtime.budgetsEnabled) return undefined;
+  const isFirst = tries === 0 && !delivery?.excusedFailures;
+  if (isFirst || !plan.runtime.budgetsEnabled) return undefined;
+  // A message's last attempt cannot wait for it.
+  if (delivery?.closing && delivery.isEvent) return undefined;
   // In a list, the host that has failed is another dependency's.
   return budget?.accountFor(failover ? undefined : failure?.host);
 }

@@ -1,6 +1,7 @@
 import { abortBy, signalsAmong } from '../arguments/signals.js';
 import { hasSpentStream } from '../arguments/streams.js';
 import { longestTotal, type Schedule } from '../backoff/schedule.js';
+import type { Delivery } from '../context/delivery.js';
 import { inLostTransaction } from '../context/writes/transaction.js';
 import { AttemptTimeoutError, DeadlineExceededError, RefusalError } from '../errors/errors.js';
 import type { SafetyRule } from '../metrics/events.js';
@@ -46,6 +47,8 @@ function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
   if (isCancellation(call, failure)) return 'cancelled';
   if (!failure.rule) return 'notRetryable';
   if (failure.attempt > 0 && harmOfRepeat(call)) return 'unsafeWrite';
+  // Its fallback would give up a message that its handler has sent back.
+  if (isSettled(call) && call.delivery!.comesAgain) return 'cancelled';
 
   const waitsOut = waitsOutOutages(call, failure);
   if (forced && !(failure.refused && waitsOut)) return forced;
@@ -90,10 +93,28 @@ function isPast(deadline: number, inMs: number): boolean {
 function restraintOn(call: Call): StopReason | undefined {
   if (call.durable) return undefined;
   const held = !call.plan.runtime.retriesEnabled || call.above?.bounds.heldBy;
-  return held ? 'retryNotAllowed' : callerHasLeft(call);
+  // A message that was held back has its first attempt still to come.
+  const isFirst = call.tries === 0 && call.delivery?.isEvent;
+  return held && !isFirst ? 'retryNotAllowed' : callerHasLeft(call);
+}
+
+/** A message that can come again is let go at a shutdown. One that cannot gets a last attempt. */
+function restraintBy(delivery: Delivery, call: Call): StopReason | undefined {
+  if (isSettled(call)) return delivery.comesAgain ? 'cancelled' : 'retryNotAllowed';
+  if (!delivery.isEvent) return undefined;
+  if (delivery.mustLetGo) return 'cancelled';
+  return delivery.hadLastAttempt(call) ? 'retryNotAllowed' : undefined;
+}
+
+/** Another run of the handler would ack again, or run beside its own redelivery. */
+function isSettled({ delivery, method, attempts }: Call): boolean {
+  return attempts > 0 && delivery?.settlement !== undefined && delivery.isHandler(method);
 }
 
 function callerHasLeft(call: Call): StopReason | undefined {
+  const { delivery } = call;
+  const restraint = delivery && restraintBy(delivery, call);
+  if (restraint || delivery?.isEvent) return restraint ?? abortedArgument(call);
   const gone = call.plan.runtime.closed || call.above?.bounds.request?.disconnected;
   return gone ? 'cancelled' : abortedArgument(call);
 }
@@ -128,6 +149,7 @@ export function ruleBehind(
   reason: StopReason,
 ): SafetyRule | undefined {
   if (reason === 'unsafeWrite') return harmOfRepeat(call);
+  if (reason === 'retryNotAllowed' && isSettled(call)) return 'settledMessage';
   const owner = call.above?.bounds.heldBy ?? call.writes?.guestOf;
   const leftToOwner = owner || call.plan.policy.retryAt === 'here';
   const conflict = reason === 'notRetryable' && failure.classification.kind === 'conflict';
@@ -148,7 +170,7 @@ function scheduleFor(call: Call, failure: Failure): Schedule {
 }
 
 function backoffFor(call: Call, failure: Failure): number {
-  const failed = Math.max(1, call.attempts);
+  const failed = Math.max(1, call.attempts - (call.left?.excusedAttempts ?? 0));
   try {
     return scheduleFor(call, failure).wait(failed, failure.value, call.lastWaitMs);
   } catch (fault) {
@@ -194,7 +216,8 @@ export function outcomeOf(call: Call, failure: Failure, attempt: Attempt): Outco
   // A remote caller must not be able to trip a breaker by sending a short deadline. The app's own limits do.
   const { origin } = call.above?.earliestLimit ?? attempt.startedUnder ?? {};
   const excused = causedByCaller && (origin === 'caller' || isCancellation(call, failure));
-  if (excused || value instanceof RefusalError || attempt.keyIsElsewhere) return 'ignored';
+  const neverAsked = value instanceof RefusalError || call.delivery?.turnedAway(value);
+  if (excused || neverAsked || attempt.keyIsElsewhere) return 'ignored';
   return rule || classification.kind === 'transient' ? 'failure' : 'rejected';
 }
 

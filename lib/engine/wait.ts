@@ -42,7 +42,8 @@ export class Wait implements Alarm, Waiting {
     call.activity = this;
     waits.add(this);
     if (until < Infinity) alarms.set(this, until);
-    const requestWaits = call.above?.bounds.request?.waits.add(this);
+    const bounds = call.above?.bounds;
+    const requestWaits = (bounds?.request ?? bounds?.delivery)?.waits.add(this);
     if (requestWaits) this.onEnd(() => requestWaits.delete(this));
     for (const signal of signalsAmong(call.args)) {
       this.onEnd(watchSignal(signal, () => call.abort(abortBy(signal))));
@@ -63,6 +64,11 @@ export class Wait implements Alarm, Waiting {
   review(): void {
     const obstacle = obstacleToWait(this.call);
     if (obstacle) this.end(obstacle);
+  }
+
+  hurry(): void {
+    // A gate's queue and `onRetry` have to take their time.
+    if (this.whenDue !== 'deadline') this.end(undefined);
   }
 
   private onEnd(cleanUp: Done): void {

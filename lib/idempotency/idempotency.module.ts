@@ -1,5 +1,6 @@
 import { Module, type DynamicModule, type ModuleMetadata, type Provider } from '@nestjs/common';
 import { asyncProviders } from '../nest/async-options.js';
+import { consumersMount } from './consumers-mount.js';
 import { IdempotencyShutdownModule } from './idempotency-shutdown.module.js';
 import { IdempotencyExplorer } from './idempotency.explorer.js';
 import {
@@ -38,7 +39,7 @@ function rootModule(keeper: Provider[], imports: ModuleMetadata['imports'] = [])
     module: IdempotencyModule,
     global: true,
     imports: [...imports, IdempotencyShutdownModule],
-    providers: [...keeper, IdempotencyExplorer],
+    providers: [...keeper, IdempotencyExplorer, consumersMount],
     exports: [RECORD_KEEPER],
   };
 }

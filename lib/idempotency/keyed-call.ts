@@ -8,8 +8,9 @@ import { PlatformResponse } from '../instrument/http-server/platform-response.js
 import { watchOwnStatus } from './http/own-status.js';
 import { readIdentifier } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
+import { awaitTurn, deliveryTo, isUndecided, resultFor } from './message-record.js';
 import { RECORD_KEEPER, type RecordKeeper, type Use } from './record-keeper.js';
-import { NOT_STORED } from './record.js';
+import { NOT_STORED, type StoredResult } from './record.js';
 import { releaseOnceSettled, runClaimed } from './run-claimed.js';
 
 export const NOT_A_PROMISE =
@@ -41,8 +42,20 @@ export async function callWithKey(
     key: readIdentifier(given, new Setting(name, 'key(...)')),
   };
   const input = fingerprint ? await fingerprint.apply(self, args) : inputOfCall(args);
-  const claim = await keeper.open(use, input);
-  if (!(claim instanceof Claim)) return keeper.repeat(use, claim);
+  const delivery = deliveryTo(method);
+  let claim: Claim | StoredResult;
+  try {
+    claim = await keeper.open(use, input);
+  } catch (error) {
+    if (!delivery?.isEvent) throw error;
+    claim = await awaitTurn(delivery, error, () => keeper.open(use, input));
+  }
+  if (!(claim instanceof Claim)) {
+    if (delivery) delivery.settlesItself = false;
+    // Nobody wants an event's result, so it is enough that the method has run.
+    const isDone = delivery?.isEvent && claim.state === 'notStored' && !claim.unsafeWrite;
+    return isDone ? undefined : keeper.repeat(use, claim);
+  }
 
   const scope = new RecordScope(bindingOf(self).runtime, claim, method);
   const response = PlatformResponse.among(args);
@@ -54,13 +67,21 @@ export async function callWithKey(
     await claim.release();
     method.refuse(NOT_A_PROMISE);
   }
-  if (result.retryable) {
-    await releaseOnceSettled(claim, scope, (late) => keeper.toStored(use, late));
-  } else {
+  const record = (): Promise<void> => {
+    const final = delivery ? resultFor(delivery, result, scope) : result;
+    if (final.retryable)
+      return releaseOnceSettled(claim, scope, (late) => keeper.toStored(use, late));
     // Only the value would be replayed, and without its status it would read as a success.
-    const outcome = !result.failed && ownStatus?.() ? NOT_STORED : keeper.toStored(use, result);
-    await claim.finish({ ...outcome, unsafeWrite: result.unsafeWrite });
-  }
+    const outcome = !final.failed && ownStatus?.() ? NOT_STORED : keeper.toStored(use, final);
+    return claim.finish({ ...outcome, unsafeWrite: final.unsafeWrite });
+  };
+  // Not awaited, since it may be an interceptor that settles the message.
+  if (delivery && isUndecided(delivery, result))
+    void delivery
+      .decided()
+      .then(record)
+      .catch(() => {});
+  else await record();
   if (result.failed) throw result.value;
   return result.value;
 }

@@ -2,7 +2,7 @@ import { Logger } from '@nestjs/common';
 import { runDetached } from '../context/detached.js';
 import { storage } from '../context/scope.js';
 import { beginWrite } from '../context/writes/write.js';
-import { FaultLog } from '../nest/log/fault-log.js';
+import { FaultLog } from '../metrics/fault-log.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { now } from '../time/clock.js';
 import { SendQueue } from '../time/send-queue.js';

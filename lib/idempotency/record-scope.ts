@@ -36,8 +36,8 @@ export class RecordScope extends WorkScope {
     this.keyless = this.idempotent = claimedFor.options.safeToRepeat === true;
   }
 
-  protected narrow({ heldBy, flaggedBy }: Bounds): Bounds {
-    return { heldBy, flaggedBy };
+  protected narrow({ heldBy, flaggedBy, delivery }: Bounds): Bounds {
+    return { heldBy, flaggedBy, delivery };
   }
 
   override end(): void {

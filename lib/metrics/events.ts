@@ -8,7 +8,8 @@ import type { StopReason } from './stop-reason.js';
 // client's error carries the URL, the body and the credentials.
 
 /** A rule that withholds a retry because it could do harm. */
-export type SafetyRule = 'unsafeWrite' | 'spentStream' | 'transactionConflict' | 'deadTransaction';
+export type SafetyRule =
+  'unsafeWrite' | 'spentStream' | 'transactionConflict' | 'deadTransaction' | 'settledMessage';
 
 /** An attempt failed, and the next is to start after `waitMs`. */
 export interface RetryScheduled {

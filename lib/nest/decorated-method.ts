@@ -1,3 +1,4 @@
+import { SITES, type ListedSite } from '../context/sites.js';
 import type { Method } from '../engine/call.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { injectBinding } from './binding.js';
@@ -9,10 +10,8 @@ export interface Owner {
   readonly prototype: object;
 }
 
-const SITES = Symbol.for('nestjs-retryable.sites');
-
 /** Where one of our decorators was put. */
-export class Site {
+export class Site implements ListedSite {
   readonly method: Method;
   readonly owner: Owner;
 

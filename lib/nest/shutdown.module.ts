@@ -15,7 +15,7 @@ export class ShutdownModule implements OnModuleDestroy {
     install(app.runtime, moduleOrder, { modules, first: ShutdownModule });
   }
 
-  onModuleDestroy(): void {
-    this.app.runtime.close();
+  onModuleDestroy(): Promise<void> {
+    return this.app.runtime.close();
   }
 }

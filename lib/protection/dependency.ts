@@ -2,6 +2,7 @@ import type { RefusalError } from '../errors/errors.js';
 import type { Alarms } from '../time/alarms.js';
 import { Admission, type Caller } from './admission.js';
 import { Agreement, type Declaration } from './agreement.js';
+import { Backlog } from './backlog.js';
 import { CircuitBreaker } from './breaker/circuit-breaker.js';
 import { RetryBudget } from './budget/retry-budget.js';
 import type { Fleet } from './fleet.js';
@@ -29,6 +30,7 @@ export class Dependency implements GateOwner {
   /** Every gate that was ever on, so that switching one off and on again gives no fresh allowance. */
   private readonly made: (Gate | undefined)[] = [];
   private readonly queued = new Set<Admission>();
+  private held: Backlog | undefined = undefined;
   readonly agreement = new Agreement(this.name);
 
   constructor(
@@ -40,6 +42,20 @@ export class Dependency implements GateOwner {
 
   get fleet(): Fleet | undefined {
     return this.app.fleet;
+  }
+
+  get backlog(): Backlog {
+    return (this.held ??= new Backlog(this.alarms));
+  }
+
+  /** Whether its circuit is open, or more than `tolerated` attempts in a row have failed. Only a breaker can tell. */
+  isDown(tolerated: number): boolean {
+    return (this.gates[BREAKER] as CircuitBreaker | undefined)?.seesOutage(tolerated) === true;
+  }
+
+  /** An attempt has given back its permits. */
+  released(): void {
+    this.held?.lookSoon();
   }
 
   /** Undefined when no gate is on. */
@@ -97,7 +113,7 @@ export class Dependency implements GateOwner {
 
   isInUse(): boolean {
     if (this.queued.size > 0 || this.gates.some((gate) => gate?.isInUse?.())) return true;
-    return Boolean(this.budget?.state().waiting);
+    return Boolean(this.held?.size || this.budget?.state().waiting);
   }
 
   isSpent(): boolean {

@@ -36,7 +36,7 @@ export class Write {
       if (aboveChoice) {
         // A repeat from here would choose afresh, and could take the key to another dependency.
         this.logs.push(logOf(operation));
-      } else if (keyedForAll) {
+      } else if (keyedForAll || isKeyedByMessage(each, key)) {
         // No repeat can duplicate it, but its request has still had an effect.
       } else if (key !== undefined && keeps(each, key)) {
         // The key is the same however often the calls beneath its owner repeat.
@@ -112,6 +112,12 @@ export class Write {
 /** For a write of which nothing more will be heard, or whose sender judges it alone. */
 export function beginWrite(scope: Scope | undefined, kind: WriteKind, key?: string): Write {
   return new Write(scope, kind, key);
+}
+
+/** A key from the message itself is sent again by its next delivery. */
+function isKeyedByMessage({ operation }: Scope, key: string | undefined): boolean {
+  const isMessage = operation.effects !== undefined;
+  return isMessage && key !== undefined && operation.delivery?.carries(key) === true;
 }
 
 /** Whether every run of the scope's operation would send this same key. */

@@ -1,5 +1,5 @@
 import type { LastCommit } from '../../context/writes/last-commit.js';
-import type { FaultLog } from '../../nest/log/fault-log.js';
+import type { FaultLog } from '../../metrics/fault-log.js';
 import type { Fingerprint } from '../../serialization/fingerprint.js';
 import { IdempotencyError } from '../idempotency.error.js';
 import type { StoredResult } from '../record.js';

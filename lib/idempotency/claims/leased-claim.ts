@@ -1,5 +1,5 @@
 import { runDetached } from '../../context/detached.js';
-import type { FaultLog } from '../../nest/log/fault-log.js';
+import type { FaultLog } from '../../metrics/fault-log.js';
 import { now } from '../../time/clock.js';
 import type { SendQueue } from '../../time/send-queue.js';
 import type { IdempotencySettings } from '../idempotency.options.js';

@@ -1,28 +1,34 @@
 import { nextTick } from 'node:process';
 import { isObservable, Observable } from 'rxjs';
+import type { Bounds } from '../../context/bounds.js';
 import { RequestScope } from '../../context/request-scope.js';
 import { storage } from '../../context/scope.js';
 import type { TimeLimit } from '../../context/time-limit.js';
 import { endEventually } from '../abandoned.js';
+import type { ConsumedMessage } from '../consumers/consumed-message.js';
 
 /** An incoming RPC, message or event, from before its guards until its first answer. */
 export class MessageScope extends RequestScope {
   /** Told when the handler fails past its exception filters, so that Nest has to make up a reply. */
   onRejection: ((error: unknown) => void) | undefined = undefined;
+  delivery: ConsumedMessage | undefined = undefined;
   private endAbandoned: (() => void) | undefined = undefined;
 
   /** Runs Nest's handler: guards, interceptors, pipes, the method and exception filters. */
   async handle(handler: () => unknown): Promise<unknown> {
+    const { delivery } = this;
     let result: unknown;
     try {
-      result = await storage.run(this, handler);
-      return isObservable(result) ? this.follow(result) : result;
+      result = await storage.run(this, delivery?.admit(handler) ?? handler);
     } catch (error) {
       this.onRejection?.(error);
+      this.end();
+      if (delivery) return delivery.concludeFailed(error);
       throw error;
-    } finally {
-      if (!isObservable(result)) this.end();
     }
+    if (isObservable(result)) result = this.follow(result);
+    else this.end();
+    return delivery ? delivery.conclude(result) : result;
   }
 
   override expire(limit: TimeLimit): void {
@@ -33,6 +39,10 @@ export class MessageScope extends RequestScope {
   /** The error as the transport is to send it. */
   toReply(error: unknown): unknown {
     return error;
+  }
+
+  protected override narrow(): Bounds {
+    return this.delivery ? { ...super.narrow(), delivery: this.delivery } : super.narrow();
   }
 
   /** Errors, and all results once there is an interceptor, come as an Observable that is yet to run. */

@@ -21,6 +21,8 @@ const WRITE_ADVICE: Record<WriteKind, string> = {
 const RULE_ADVICE: Record<Exclude<SafetyRule, 'unsafeWrite'>, string> = {
   deadTransaction:
     'it ran in a database transaction that it did not open, and that has failed. To have it retried, put @Retryable on the method that opens the transaction, above any @Transactional.',
+  settledMessage:
+    'it had already acked or rejected its message. To allow it, ack only after the work has succeeded, and not in a finally block, or leave the ack to this library.',
   spentStream:
     'a stream that it was given or has sent has been read, or a response argument has sent its headers. To allow it, open the stream inside the method.',
   transactionConflict:

@@ -41,6 +41,7 @@ export class CircuitBreaker implements Gate<CircuitBreakerSettings> {
   private nextProbeAt = 0;
   private probesAdmitted = 0;
   private probesAnswered = 0;
+  private failuresInARow = 0;
 
   constructor(
     private settings: CircuitBreakerSettings,
@@ -67,6 +68,11 @@ export class CircuitBreaker implements Gate<CircuitBreakerSettings> {
     return { state, attempts, failures, changedAt: this.changedAt };
   }
 
+  /** After a busy spell, the window's successes keep the circuit closed for seconds into an outage. */
+  seesOutage(tolerated: number): boolean {
+    return this.circuitState() !== 'closed' || this.failuresInARow > tolerated;
+  }
+
   private circuitState(): CircuitState {
     if (this.status === 'open' && now() >= this.nextProbeAt) this.become('halfOpen');
     return this.dependency.forcedOpen ? 'forcedOpen' : this.status;
@@ -84,7 +90,7 @@ export class CircuitBreaker implements Gate<CircuitBreakerSettings> {
     this.generation++;
     this.changedAt = Date.now();
     if (status === 'closed') this.window = new FailureWindow(this.settings);
-    this.probesAdmitted = this.probesAnswered = 0;
+    this.probesAdmitted = this.probesAnswered = this.failuresInARow = 0;
     if (status === 'open') this.nextProbeAt = now() + this.settings.openFor;
     // Queued calls would otherwise wait on slots that a hung dependency never frees.
     this.dependency.recheckQueued(this);
@@ -112,7 +118,9 @@ export class CircuitBreaker implements Gate<CircuitBreakerSettings> {
   }
 
   private count(outcome: Outcome, startedAt: number): void {
-    if (outcome !== 'ignored') this.window.add(outcome === 'failure', startedAt);
+    if (outcome === 'ignored') return;
+    this.window.add(outcome === 'failure', startedAt);
+    this.failuresInARow = outcome === 'failure' ? this.failuresInARow + 1 : 0;
     if (outcome !== 'failure') return;
     const { attempts, failures } = this.window;
     const { minimumCalls, failureRate } = this.settings;

@@ -1,5 +1,5 @@
 import { LRUCache } from 'lru-cache';
-import { now } from '../../time/clock.js';
+import { now } from '../time/clock.js';
 
 const QUIET_MS = 60_000;
 

@@ -1,0 +1,51 @@
+import { FORGETFUL, type Broker } from '../../consumers/broker.js';
+import { wrapOwn } from '../../patch.js';
+import { WatchedChannel, type Channel, type Message } from './watched-channel.js';
+
+interface Context {
+  getMessage(): Message;
+  getChannelRef(): Channel;
+  getPattern(): string;
+}
+
+interface Server {
+  noAck?: boolean;
+  options: { nackOnInternalError?: boolean };
+  queueOptions: { deadLetterExchange?: string; arguments?: Record<string, unknown> };
+}
+
+export function rabbitMqDeliveries(server: object): Broker<Context> {
+  const { noAck, options, queueOptions } = server as Server;
+  const expectsReply = (context: Context): boolean =>
+    context.getMessage().properties.replyTo !== undefined;
+  if (noAck) return { ...FORGETFUL, expectsReply };
+  const channels = new WeakMap<Channel, WatchedChannel>();
+  wrapOwn(server, 'setupChannel', (setUp, _, args) => {
+    const channel = args[0] as Channel;
+    if (!channels.has(channel)) channels.set(channel, new WatchedChannel(channel));
+    return setUp.apply(server, args);
+  });
+  const exchange =
+    queueOptions.deadLetterExchange ?? queueOptions.arguments?.['x-dead-letter-exchange'];
+  return {
+    keepsMessages: true,
+    hasDeadLetters: exchange !== undefined || options.nackOnInternalError === true,
+    advice: 'give the queue a deadLetterExchange, or the handler a fallback',
+    expectsReply,
+    wasDeliveredBefore: (context) => context.getMessage().fields.redelivered,
+    describe: (context) => `A message of ${context.getPattern()}`,
+    watch(delivery, context) {
+      const channel = context.getChannelRef();
+      channels.get(channel)?.add(context.getMessage(), delivery);
+      context.getChannelRef = () => {
+        delivery.settlesItself = true;
+        return channel;
+      };
+    },
+    settle(delivery, context, settlement) {
+      // In a shutdown it would come straight back. Closing the channel requeues it.
+      if (settlement === 'requeued' && delivery.closing) return;
+      channels.get(context.getChannelRef())?.settle(context.getMessage(), settlement);
+    },
+  };
+}

@@ -1,0 +1,131 @@
+import {
+  catchError,
+  concatWith,
+  defer,
+  finalize,
+  ignoreElements,
+  isObservable,
+  throwError,
+} from 'rxjs';
+import { classify } from '../../classify/classify.js';
+import { Delivery, MOST_HELD, type Settlement } from '../../context/delivery.js';
+import type { RequestScope } from '../../context/request-scope.js';
+import { hasWritten } from '../../context/writes/write-log.js';
+import { classifyIn } from '../../engine/failure.js';
+import { CallCancelledError } from '../../errors/errors.js';
+import type { Consumer } from './consumer.js';
+
+/** A requeued message comes straight back. After retries, that must not multiply them. */
+const REQUEUE_AFTER_MS = { retried: 30_000, untried: 1000 };
+
+type Failed = { readonly error: unknown };
+
+/** Settles a message when Nest is done with it, unless its handler has or will. */
+export class ConsumedMessage extends Delivery {
+  /** What was thrown, before an exception filter made a reply of it. */
+  thrown: Failed | undefined = undefined;
+
+  constructor(
+    private readonly scope: RequestScope,
+    private readonly consumer: Consumer,
+    methods: readonly unknown[],
+    isEvent: boolean,
+    payload: unknown,
+    private readonly context: unknown,
+  ) {
+    super(scope, consumer, methods, isEvent, payload);
+    consumer.broker.watch?.(this, context);
+    consumer.enter(this);
+  }
+
+  /** An event that arrives in a shutdown is not begun, if the broker can give it to another. */
+  admit(handler: () => unknown): () => unknown {
+    if (!this.isEvent || !this.isLeaving) return handler;
+    this.interrupt();
+    return () => throwError(() => new CallCancelledError());
+  }
+
+  override hold(): boolean {
+    if (super.hold()) return true;
+    const fault = `${MOST_HELD} messages are held back, so further ones fail instead of waiting.`;
+    if (this.isEvent) this.consumer.log.report(fault);
+    return false;
+  }
+
+  /** Gives Nest the handler's result, once the message is settled. */
+  conclude(result: unknown): unknown {
+    if (!isObservable(result)) return this.end(undefined)?.then(() => result) ?? result;
+    const end = defer(async () => this.end(undefined)).pipe(ignoreElements());
+    let failed = false;
+    return result.pipe(
+      catchError((error: unknown) => {
+        failed = true;
+        return this.concludeFailed(error);
+      }),
+      concatWith(defer(() => (failed ? [] : end))),
+      finalize(() => this.consumer.leave(this)),
+    );
+  }
+
+  /** Rejects with `error`, unless that would have the message delivered again. */
+  async concludeFailed(error: unknown): Promise<undefined> {
+    await this.end({ error });
+    if (this.isEvent && this.consumer.broker.acksOnReturn) return undefined;
+    throw error;
+  }
+
+  private end(reply: Failed | undefined): Promise<void> | undefined {
+    const { keepsMessages } = this.consumer;
+    let settling: void | Promise<void> = undefined;
+    try {
+      if (keepsMessages && !this.settlement) settling = this.settleAfter(reply);
+    } finally {
+      if (!settling) this.consumer.leave(this);
+    }
+    return settling ? settling.finally(() => this.consumer.leave(this)) : undefined;
+  }
+
+  private settleAfter(reply: Failed | undefined): void | Promise<void> {
+    const { broker } = this.consumer;
+    // Where a return is an ack, a filter that swallows the error has dealt with the message.
+    const failed = broker.acksOnReturn && !reply ? undefined : (this.thrown ?? reply);
+    if (this.comesAgain) return this.requeue(0, reply);
+    if (!failed) return this.settlesItself ? undefined : this.settle('acked');
+    const asked = broker.asksForRedelivery?.(failed.error) === true;
+    // A request's caller has been given the error.
+    if (!this.isEvent) return asked ? undefined : this.settle('acked');
+    const retried = this.stopped !== undefined || this.scope.flagged;
+    const afterMs = REQUEUE_AFTER_MS[retried ? 'retried' : 'untried'];
+    const objection = asked ? undefined : this.reasonToGiveUp(failed, retried);
+    const subject = broker.describe!(this.context);
+    if (objection) {
+      this.consumer.log.report(`${subject} is given up, as ${objection}.`);
+      return this.settle('rejected');
+    }
+    const fault = `${subject} has failed, and will be delivered again. To set such a message aside, ${broker.advice}.`;
+    this.consumer.log.report(fault, undefined, 'requeued');
+    return this.requeue(afterMs, reply);
+  }
+
+  private reasonToGiveUp(failed: Failed, retried: boolean): string | undefined {
+    const { broker } = this.consumer;
+    if (hasWritten(this.scope) || this.stopped?.unsafe) return 'it may already have had an effect';
+    // An interceptor may have put an error of its own in the place of the method's.
+    const { kind } = classifyIn(this.scope, (this.stopped ?? failed).error);
+    if (kind === 'permanent' || classify(failed.error).kind === 'permanent')
+      return 'its error is permanent';
+    // An outage is no fault of the message's, so it is not dropped for one.
+    if (retried && (kind === 'unknown' || broker.hasDeadLetters)) return 'its retries have failed';
+    const isPoison = kind === 'unknown' && broker.wasDeliveredBefore?.(this.context);
+    return isPoison && broker.hasDeadLetters ? 'it has failed again' : undefined;
+  }
+
+  private async requeue(afterMs: number, reply: Failed | undefined): Promise<void> {
+    if (afterMs > 0) await this.pause(afterMs);
+    if (!this.settlement) await this.settle('requeued', reply?.error);
+  }
+
+  private settle(settlement: Settlement, error?: unknown): void | Promise<void> {
+    return this.consumer.broker.settle!(this, this.context, settlement, error);
+  }
+}

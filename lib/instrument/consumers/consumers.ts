@@ -1,0 +1,82 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { Logger } from '@nestjs/common';
+import { field } from '../../classify/field.js';
+import type { RequestScope } from '../../context/request-scope.js';
+import type { Runtime } from '../../context/runtime.js';
+import { storage } from '../../context/scope.js';
+import { FaultLog } from '../../metrics/fault-log.js';
+import { kafkaDeliveries } from '../brokers/kafka/delivery.js';
+import { rabbitMqDeliveries } from '../brokers/rabbitmq/delivery.js';
+import type { Microservices } from '../microservices/load.js';
+import { methodOf, wrapOwn, type AnyMethod, type Patches } from '../patch.js';
+import { FORGETFUL, type Broker } from './broker.js';
+import { ConsumedMessage } from './consumed-message.js';
+import { Consumer } from './consumer.js';
+import { decoratedMethodsIn, type Handler, type Modules } from './decorated-handlers.js';
+
+/** Gives a message its delivery, unless it needs none. */
+export type Receive = (scope: RequestScope, args: unknown[]) => ConsumedMessage | undefined;
+
+/** For each of a server's handlers that has one of our decorators. */
+export const receivers = new WeakMap<object, Receive>();
+
+interface Microservice {
+  container: { getModules(): object };
+}
+
+/** Looks after the messages of a server's decorated handlers. A server that has none is left alone. */
+export function watchConsumers(
+  nest: Microservices,
+  microservice: Microservice,
+  server: object,
+  runtime: Runtime,
+  patches: Patches,
+): void {
+  const methodsOf = decoratedMethodsIn(microservice.container.getModules() as Modules);
+  const handlers = methodOf(server, 'getHandlers').call(server) as Map<unknown, Handler>;
+  const decorated = [...handlers.values()].filter((handler) => methodsOf(handler).length > 0);
+  const broker = decorated.length > 0 ? brokerOf(nest, server) : undefined;
+  if (!broker) return;
+  const consumer = new Consumer(
+    broker,
+    new FaultLog((line) => new Logger('Retryable').error(line)),
+  );
+  for (const handler of decorated) {
+    const methods = methodsOf(handler);
+    receivers.set(handler, (scope, [payload, context]) => {
+      const isEvent = handler.isEventHandler === true || broker.expectsReply?.(context) === false;
+      if (!isEvent && !broker.keepsMessages) return undefined;
+      return new ConsumedMessage(scope, consumer, methods, isEvent, payload, context);
+    });
+  }
+
+  // On a signal Nest runs the shutdown hooks first, but `close()` closes the server first.
+  runtime.onClose(() => consumer.drain());
+  wrapOwn(server, 'close', async (close, _, args) => {
+    await consumer.drain();
+    // Nest 10 would close the connection before amqplib has written the last acks.
+    await nextTurn();
+    return close.apply(server, args);
+  });
+  patches.tryStep(() => watchErrors(microservice));
+}
+
+/** A custom transport has acks and timeouts of its own, which a held message could outlast. */
+function brokerOf(nest: Microservices, server: object): Broker | undefined {
+  if (server instanceof nest.ServerRMQ) return rabbitMqDeliveries(server);
+  if (server instanceof nest.ServerKafka)
+    return kafkaDeliveries(server, nest.KafkaRetriableException);
+  const forgetful = [nest.ServerNats, nest.ServerMqtt, nest.ServerRedis, nest.ServerTCP];
+  return forgetful.some((type) => server instanceof type) ? FORGETFUL : undefined;
+}
+
+/** The filters leave only "Internal server error" of what a guard, a pipe or the method threw. */
+function watchErrors(microservice: Microservice): void {
+  const path = ['microservicesModule', 'listenersController', 'contextCreator', 'rpcProxy'];
+  const proxy = path.reduce<unknown>((holder, name) => field(holder, name), microservice);
+  wrapOwn(Object(proxy) as object, 'handleError', (handle: AnyMethod, self, args) => {
+    const delivery = storage.getStore()?.bounds.delivery;
+    if (delivery instanceof ConsumedMessage) delivery.thrown ??= { error: args[2] };
+    return handle.apply(self, args);
+  });
+}

@@ -1,0 +1,54 @@
+import { SITES, type ListedSite } from '../../context/sites.js';
+
+const PATTERN = 'microservices:pattern';
+const PATTERN_EXTRAS = 'microservices:pattern_extras';
+const PARAMETERS = '__routeArguments__';
+/** `RpcParamtype.CONTEXT`, before the parameter's index. */
+const CONTEXT_PARAMETER = '6:';
+
+export interface Modules {
+  values(): Iterable<{ controllers: Map<unknown, { metatype?: unknown }> }>;
+}
+
+/** A server's handler. Further event handlers of its pattern follow in `next`. */
+export interface Handler {
+  extras?: object;
+  next?: Handler;
+  isEventHandler?: boolean;
+}
+
+export function isMessageHandler({ target, key }: ListedSite): boolean {
+  return Reflect.hasMetadata(PATTERN, Reflect.get(target, key) as object);
+}
+
+export function takesContext({ target, key }: ListedSite): boolean {
+  const parameters = Reflect.getMetadata(PARAMETERS, target.constructor, key) as object | undefined;
+  return Object.keys(parameters ?? {}).some((each) => each.startsWith(CONTEXT_PARAMETER));
+}
+
+/**
+ * Gives what our decorators have wrapped on a handler. Nest keeps no link from a handler to its
+ * method, but the two share the object of the pattern's extras.
+ */
+export function decoratedMethodsIn(modules: Modules): (handler: Handler) => unknown[] {
+  const byExtras = new Map<unknown, unknown[]>();
+  for (const { controllers } of modules.values()) {
+    for (const { metatype } of controllers.values()) {
+      for (const { target, key, method } of sitesOf(metatype)) {
+        const extras: unknown = Reflect.getMetadata(
+          PATTERN_EXTRAS,
+          Reflect.get(target, key) as object,
+        );
+        if (extras) byExtras.set(extras, [...(byExtras.get(extras) ?? []), method]);
+      }
+    }
+  }
+  const methodsOf = (handler: Handler | undefined): unknown[] =>
+    handler ? [...(byExtras.get(handler.extras) ?? []), ...methodsOf(handler.next)] : [];
+  return methodsOf;
+}
+
+function sitesOf(type: unknown): ListedSite[] {
+  if (typeof type !== 'function') return [];
+  return (Reflect.getMetadata(SITES, type.prototype as object) as ListedSite[] | undefined) ?? [];
+}
