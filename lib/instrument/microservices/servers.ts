@@ -1,5 +1,6 @@
 import type { Runtime } from '../../context/runtime.js';
 import { shared } from '../../settings/shared.js';
+import { watchConsumers } from '../consumers/consumers.js';
 import { answerOwnErrors, watchGrpcServer, type Catch } from '../grpc/grpc-server.js';
 import type { Instrument } from '../instrument.js';
 import type { AnyMethod, Patches } from '../patch.js';
@@ -47,6 +48,7 @@ function watchServer(nest: Microservices, microservice: Microservice, patches: P
   if (!server) throw new Error("a microservice's server is missing");
   // A custom strategy need not extend Nest's Server.
   if (!runtime || !(server instanceof nest.Server)) return;
+  patches.tryStep(() => watchConsumers(nest, microservice, server, runtime, patches));
   if (server instanceof nest.ServerGrpc) watchGrpcServer(server, runtime, patches);
   else watchMessageServer(server, brokerOfServer(nest, server), runtime, patches);
 }
