@@ -90,7 +90,11 @@ async function runThrough(
 }
 
 /** Takes `count` payments, of which every tenth is declined, and waits until no job is left. */
-async function takePayments(count: number, joins: boolean, crashes: Record<Service, Crash[]>) {
+async function takePayments(
+  count: number,
+  joins: boolean,
+  crashes: Record<'payments' | 'orders', Crash[]>,
+) {
   const [socket, ordersSocket] = [newSocket(), newSocket()];
   const up = new Set<Service>();
   const endings = Promise.all([

@@ -8,7 +8,7 @@ import { fileURLToPath } from 'node:url';
 import { build } from 'esbuild';
 import type { Settings } from './services/service.js';
 
-export type Service = 'payments' | 'orders';
+export type Service = 'payments' | 'orders' | 'ledger';
 
 const pathOf = (relative: string) => fileURLToPath(new URL(relative, import.meta.url));
 const children: ChildProcess[] = [];
@@ -19,7 +19,7 @@ beforeAll(async () => {
   directory = mkdtempSync(join(tmpdir(), 'retryable-crash-'));
   symlinkSync(pathOf('../../node_modules'), join(directory, 'node_modules'));
   await build({
-    entryPoints: [pathOf('services/payments.ts'), pathOf('services/orders.ts')],
+    entryPoints: ['payments', 'orders', 'ledger'].map((name) => pathOf(`services/${name}.ts`)),
     tsconfig: pathOf('../../tsconfig.json'),
     bundle: true,
     packages: 'external',

@@ -1,4 +1,4 @@
-// What the two services share. Each is a process of its own, whose argument is its settings as JSON.
+// What the services share. Each is a process of its own, whose argument is its settings as JSON.
 import 'reflect-metadata';
 import { once } from 'node:events';
 import { renameSync } from 'node:fs';
@@ -9,8 +9,11 @@ import pg from 'pg';
 
 export interface Settings {
   databaseUrl: string;
-  socket: string;
+  socket?: string;
   ordersSocket?: string;
+  /** A consumer's: the options of its microservice, and its dependency. */
+  server?: object;
+  ratesUrl?: string;
   /** Whether the job, or the record, is a part of the transaction. */
   joins: boolean;
   /** It kills itself as soon as it has made this many commits that wrote. */
@@ -48,6 +51,6 @@ export async function serve(module: Type) {
   const app = await NestFactory.create(module, { logger: ['error'] });
   const ownSocket = `${settings.socket}.${process.pid}`;
   await app.listen(ownSocket);
-  renameSync(ownSocket, settings.socket);
+  renameSync(ownSocket, settings.socket!);
   process.send!('listening');
 }
