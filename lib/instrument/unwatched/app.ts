@@ -1,8 +1,7 @@
 import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { listLoadedFiles } from '../internals.js';
+import { listLoadedFiles, nodeRequire } from '../internals.js';
 import { ignoreErrors } from '../patch.js';
 
 /** What shows which packages an app uses. To be installed shows nothing: any tool may have brought it. */
@@ -15,7 +14,7 @@ export class App {
   readonly scripts: string;
 
   constructor() {
-    const { resolve } = createRequire(process.execPath);
+    const { resolve } = nodeRequire();
     // `node dist/main` names no extension. A test runner or a process manager is not the app.
     const started = ignoreErrors(() => resolve(process.argv[1]));
     const main = started?.includes('node_modules') ? undefined : started;
