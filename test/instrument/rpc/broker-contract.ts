@@ -163,7 +163,7 @@ export function expiryContract(
     expect(await failureOf(send('late', 200))).toBeInstanceOf(AttemptTimeoutError);
     const reply = send('sound', 20_000);
     await sleep(20);
-    const { runs } = await serve(wire, (note) => note, { port });
+    const { runs } = await serve(wire, (note) => note, { port, retryable: true });
     expect(await reply).toEqual({ text: 'sound' });
     expect(runs).toMatchObject([{ note: { text: 'sound' } }]);
   });

@@ -86,12 +86,16 @@ describe('under manual ack, with a dead-letter queue', () => {
   const ack = (context: any) => context.getChannelRef().ack(context.getMessage());
 
   /** A service behind a middle one, which has only its remote caller's deadline. Its queue is held up. */
-  async function heldUp(inMiddle: (send: () => Promise<unknown>) => Promise<unknown>) {
+  async function heldUp(
+    inMiddle: (send: () => Promise<unknown>) => Promise<unknown>,
+    retryable = false,
+  ) {
     let release!: () => void;
     const held = new Promise<void>((resolve) => (release = resolve));
     const { beforeListen, count } = countDeliveries();
     const last = await serve(manual(), (note, context) => held.then(() => (ack(context), note)), {
       beforeListen,
+      retryable,
     });
     const channel = await openChannel();
     const { queue: dead } = await channel.assertQueue(`queue-${last.port}.dead`, {
@@ -111,13 +115,16 @@ describe('under manual ack, with a dead-letter queue', () => {
     return { ...last, outcome: outcome!, count, deadCount };
   }
 
-  it('acks an expired request without running it, and tells a sender that still waits', async () => {
-    const { outcome, call, runs, count, deadCount } = await heldUp((send) => send());
-    expect(await failureOf(outcome)).toBeInstanceOf(DeadlineExceededError);
-    await firstValueFrom(call({ text: 'next' }));
-    expect(runs.map((run) => run.note.text)).toEqual(['first', 'next']);
-    expect([count(), await deadCount()]).toEqual([3, 0]);
-  });
+  it.each([false, true])(
+    'acks an expired request once, unrun, and tells a sender that still waits (@Retryable: %s)',
+    async (retryable) => {
+      const { outcome, call, runs, count, deadCount } = await heldUp((send) => send(), retryable);
+      expect(await failureOf(outcome)).toBeInstanceOf(DeadlineExceededError);
+      await firstValueFrom(call({ text: 'next' }));
+      expect(runs.map((run) => run.note.text)).toEqual(['first', 'next']);
+      expect([count(), await deadCount()]).toEqual([3, 0]);
+    },
+  );
 
   it('runs it all the same if its sender has written since', async () => {
     const { outcome, runs } = await heldUp(async (send) => {

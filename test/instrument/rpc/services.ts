@@ -16,6 +16,7 @@ import {
 } from '@nestjs/microservices';
 import {
   Backoff,
+  Retryable,
   RetryContext,
   RetryMetricsService,
   RetryModule,
@@ -111,6 +112,8 @@ export interface ServiceOptions {
   /** Runs the microservice inside an HTTP app. */
   hybrid?: { inheritAppConfig?: boolean; deferInitialization?: boolean };
   beforeListen?: (microservice: any) => void;
+  /** Puts `@Retryable()` on the message handler. */
+  retryable?: boolean;
   /** One from `wire.newPort`, to which messages may already have been sent. */
   port?: number;
 }
@@ -124,9 +127,11 @@ export async function serve(wire: Wire, handle: Handle, options: ServiceOptions 
     return handle(note, ...rest);
   };
 
+  const MaybeRetryable: any = options.retryable ? Retryable() : () => {};
+
   @Controller()
   class Messages {
-    @MessagePattern('run') run(@Payload() note: unknown, @Ctx() context: unknown) {
+    @MessagePattern('run') @MaybeRetryable run(@Payload() note: unknown, @Ctx() context: unknown) {
       return run(note, context);
     }
     @EventPattern('happened') happened(@Payload() note: unknown, @Ctx() context: unknown) {
