@@ -5,6 +5,7 @@
 // Each subject is a consumer process with a queue or subject of its own, and a handler that does no
 // work. This process sends with Nest's client and without the library. The subjects take turns.
 import 'reflect-metadata';
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { fileURLToPath } from 'node:url';
@@ -27,12 +28,17 @@ const CONCURRENCY = 50;
 const WARM_UP_ROUNDS = 5;
 const TARGET_PERCENT = 90;
 
-const SUBJECTS = { plain: 'Plain', retryable: '`@Retryable()`', both: 'With `@Idempotent`' };
+const SUBJECTS = {
+  plain: 'Plain',
+  storage: 'In an `AsyncLocalStorage`',
+  retryable: '`@Retryable()`',
+  both: 'With `@Idempotent`',
+};
 const BROKERS = { rabbitmq: 'RabbitMQ', nats: 'NATS' };
 const LOADS = { send: 'requests', emit: 'events' };
 
 if (process.send) await consume(...process.argv.slice(2));
-else await compareAll(Number(process.argv[2] ?? 15));
+else await compareAll(Number(process.argv[2] ?? 31));
 
 function optionsOf(broker, url, subject, ofServer) {
   if (broker === 'nats') return { transport: Transport.NATS, options: { servers: [url] } };
@@ -114,9 +120,16 @@ async function runRound(subject, load) {
   return { rate: MESSAGES_PER_ROUND / ((performance.now() - startedAt) / 1000), cpu };
 }
 
+/** The least that any library with a context costs. */
+function inStorage(_, __, descriptor) {
+  const [storage, method] = [new AsyncLocalStorage(), descriptor.value];
+  descriptor.value = (...args) => storage.run({}, method, ...args);
+}
+
 async function consume(broker, url, name) {
   const [imports, decorators] = [[], []];
-  if (name !== 'plain') {
+  if (name === 'storage') decorators.push(inStorage);
+  if (name === 'retryable' || name === 'both') {
     const { Retryable, RetryModule } = await import('../dist/esm/index.js');
     imports.push(RetryModule.forRoot());
     decorators.push(Retryable());
