@@ -267,6 +267,22 @@ it('acks a request that it has answered, with a result, a replay or an error', a
   expect(runs).toEqual([1, 2]);
 });
 
+it('acks a request that has expired only once', async () => {
+  const { source, send, runs, ends } = await start({ decorators: [Retryable()], isRequest: true });
+  const id = 'an-expired-request';
+  await withChannel(server.url, (channel) => {
+    const body = Buffer.from(JSON.stringify({ id, pattern: source.pattern, data: { id: 1 } }));
+    const headers = { 'retry-deadline-ms': '1000', 'retry-expires-at': `1 ${id}` };
+    channel.sendToQueue(source.options.queue, body, { headers, replyTo: 'nobody' });
+    return channel.waitForConfirms();
+  });
+  await acked(1);
+  await send(2);
+  await ends();
+  expect(runs).toEqual([2]);
+  expect(acks).toHaveBeenCalledTimes(2);
+});
+
 it('leaves the messages of a handler with none of the decorators unsettled', async () => {
   const { emit, runs, ends } = await start({ decorators: [], work: failing(1) });
   await emit(1, 2);
