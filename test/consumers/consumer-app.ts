@@ -98,7 +98,9 @@ export async function startConsumer(source: Source, setup: Setup) {
 
   const record = (line: unknown) => void logs.push(String(line));
   const settings = { logger: { log() {}, warn: record, error: record }, abortOnError: false };
-  const server = { transport: source.transport, options: source.options };
+  // Nest 10 changes a Kafka consumer's groupId in place.
+  const options = { ...source.options, consumer: { ...source.options.consumer } };
+  const server = { transport: source.transport, options };
   const app: any = setup.hybrid
     ? await NestFactory.create(AppModule, settings)
     : await NestFactory.createMicroservice(AppModule, { ...settings, ...server });

@@ -268,7 +268,11 @@ it('acks a request that it has answered, with a result, a replay or an error', a
 });
 
 it('acks a request that has expired only once', async () => {
-  const { source, send, runs, ends } = await start({ decorators: [Retryable()], isRequest: true });
+  const { source, send, runs, ends } = await start({
+    decorators: [Retryable()],
+    isRequest: true,
+    work: () => 'paid',
+  });
   const id = 'an-expired-request';
   await withChannel(server.url, (channel) => {
     const body = Buffer.from(JSON.stringify({ id, pattern: source.pattern, data: { id: 1 } }));

@@ -26,6 +26,8 @@ export interface Broker<Context = unknown> {
     settlement: Settlement,
     error: unknown,
   ): void | Promise<void>;
+  /** Before the server closes. Never rejects. */
+  flush?(): Promise<void>;
   /** The handler has ended. */
   leave?(delivery: Delivery): void;
 }

@@ -1,4 +1,3 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Logger } from '@nestjs/common';
 import { field } from '../../classify/field.js';
 import type { RequestScope } from '../../context/request-scope.js';
@@ -54,8 +53,7 @@ export function watchConsumers(
   runtime.onClose(() => consumer.drain());
   wrapOwn(server, 'close', async (close, _, args) => {
     await consumer.drain();
-    // Nest 10 would close the connection before amqplib has written the last acks.
-    await nextTurn();
+    await broker.flush?.();
     return close.apply(server, args);
   });
   patches.tryStep(() => watchErrors(microservice));

@@ -20,9 +20,10 @@ export function rabbitMqDeliveries(server: object): Broker<Context> {
     context.getMessage().properties.replyTo !== undefined;
   if (noAck) return { ...FORGETFUL, expectsReply };
   const channels = new WeakMap<Channel, WatchedChannel>();
+  let latest: WatchedChannel | undefined;
   wrapOwn(server, 'setupChannel', (setUp, _, args) => {
     const channel = args[0] as Channel;
-    if (!channels.has(channel)) channels.set(channel, new WatchedChannel(channel));
+    if (!channels.has(channel)) channels.set(channel, (latest = new WatchedChannel(channel)));
     return setUp.apply(server, args);
   });
   const exchange =
@@ -42,6 +43,7 @@ export function rabbitMqDeliveries(server: object): Broker<Context> {
         return channel;
       };
     },
+    flush: async () => latest?.flush(),
     settle(delivery, context, settlement) {
       // In a shutdown it would come straight back. Closing the channel requeues it.
       if (settlement === 'requeued' && delivery.closing) return;

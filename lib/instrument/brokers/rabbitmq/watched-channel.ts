@@ -1,8 +1,10 @@
 import { MOST_HELD, type Delivery, type Settlement } from '../../../context/delivery.js';
+import { within } from '../../../time/within.js';
 import { ignoreErrors, wrapOwn } from '../../patch.js';
 
 /** By default, the broker closes a channel on which a message has been unsettled for 30 minutes. */
 const REVIEW_HELD_MS = 10 * 60_000;
+const FLUSH_MS = 1000;
 
 /** On the message itself, which is all that an ack is given. */
 const DELIVERY = Symbol('delivery');
@@ -39,6 +41,7 @@ export class WatchedChannel {
   private isOwnCommand = false;
   /** A request that has expired is acked just before it gets its delivery. */
   private lastSettled: Message | undefined = undefined;
+  private setPrefetch: (() => Promise<unknown>) | undefined = undefined;
   private heldAtLastReview: Delivery[] = [];
 
   constructor(private readonly channel: Channel) {
@@ -48,9 +51,10 @@ export class WatchedChannel {
       );
     }
     // With no prefetch, the whole queue would be held back in this process.
-    wrapOwn(channel, 'prefetch', (prefetch, _, [count, global]) =>
-      count ? prefetch.call(channel, count, global) : prefetch.call(channel, MOST_HELD, false),
-    );
+    wrapOwn(channel, 'prefetch', (prefetch, _, given) => {
+      const args = given[0] ? given : [MOST_HELD, false];
+      return (this.setPrefetch = async () => prefetch.apply(channel, args))();
+    });
     const reviews = setInterval(() => this.recallLongHeld(), REVIEW_HELD_MS).unref();
     channel.once('close', () => {
       this.closed = true;
@@ -75,6 +79,15 @@ export class WatchedChannel {
     } finally {
       this.isOwnCommand = false;
     }
+  }
+
+  /**
+   * Nest 10 closes the connection without waiting for the channel, and the broker then drops the last
+   * acks. An ack has no reply, so this repeats a command that has one and changes nothing.
+   */
+  async flush(): Promise<void> {
+    if (this.closed || !this.setPrefetch) return;
+    await within(FLUSH_MS, this.setPrefetch(), () => {}).catch(() => {});
   }
 
   private pass([settlement, given, allUpTo]: Command, send: () => unknown): void {
