@@ -86,19 +86,23 @@ export function rabbitMq(more: (queue: string) => object = () => ({})) {
     via,
     async losable(port: number) {
       const proxy = await startFaultyProxy({ url: '', port: rabbitPort! });
-      return connected(clientOf(via(port, proxy.port)), () => proxy.close());
+      const client = clientOf<any>(via(port, proxy.port));
+      return connected(client, () => untilIdle(client.client).then(() => proxy.close()));
     },
   } as BrokerWire;
 }
 
-/** Before Nest 12, closing a channel that has work under way leaves a rejection unhandled. */
+/** Before Nest 12, ending a channel that has work under way leaves an error unhandled. */
+function untilIdle(manager: any) {
+  const isIdle = ({ _channel, _settingUp, _messages, _unconfirmedMessages }: any) =>
+    _channel && !_settingUp && _messages.length + _unconfirmedMessages.length === 0;
+  return until(() => !manager?.isConnected() || manager._channels.every(isIdle));
+}
+
 function closeOnceIdle(prototype: any) {
   const { close } = prototype;
   prototype.close = async function () {
-    const isIdle = ({ _channel, _settingUp, _messages, _unconfirmedMessages }: any) =>
-      _channel && !_settingUp && _messages.length + _unconfirmedMessages.length === 0;
-    const manager = this.server ?? this.client;
-    await until(() => !manager?.isConnected() || manager._channels.every(isIdle));
+    await untilIdle(this.server ?? this.client);
     return close.call(this);
   };
 }
