@@ -2,7 +2,8 @@
 //
 //   npm run bench:drivers -- [seconds for each pair of processes, default 2] [part of a row's name]
 //
-// Nothing here waits for a disk, which would hide the cost.
+// Nothing here waits for a disk, which would hide the cost. The script keeps clients and servers on one core:
+// left to the scheduler, a round trip to Redis takes twice as long in one process as in its twin.
 import { sendBatches, timeAdded } from './pairs.js';
 import { loadLaunchers } from './servers.js';
 

@@ -8,6 +8,8 @@ const MB = 1024 * 1024;
 const LIMIT = 16 * MB;
 
 setFlagsFromString('--expose-gc');
+// Or the code of a worker's earlier specs may be freed between two readings.
+setFlagsFromString('--no-flush-bytecode');
 const gc: () => void = runInNewContext('gc');
 
 function bytesInUse() {
@@ -24,6 +26,8 @@ async function shareWhenFull(store: MemoryIdempotencyStore, add: (n: number) => 
     for (let n = 0; n < 200_000; n++) await add(n);
   };
   await expect(fill()).rejects.toThrow(/is full|is unavailable/);
+  // What they hold weakly is kept until the event loop turns.
+  await new Promise(setImmediate);
   const full = bytesInUse();
   // The difference is then the records alone, without the code that was compiled on the way.
   const clock = jest.spyOn(performance, 'now').mockReturnValue(Infinity);
