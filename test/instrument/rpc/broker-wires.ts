@@ -103,6 +103,8 @@ function closeOnceIdle(prototype: any) {
   const { close } = prototype;
   prototype.close = async function () {
     await untilIdle(this.server ?? this.client);
+    // A server says that it listens before its `consume` is answered. This is answered after it.
+    if (this.server?.isConnected()) await this.channel.checkQueue(this.queue);
     return close.call(this);
   };
 }
