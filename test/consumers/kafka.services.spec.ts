@@ -19,9 +19,9 @@ let server: Awaited<ReturnType<typeof startKafka>>;
 beforeAll(async () => void (server = await startKafka()));
 afterAll(() => server.stop());
 
-function newSource(options = {}): Source {
+function newSource(options = {}, pattern = newName()): Source {
   return {
-    pattern: newName(),
+    pattern,
     transport: Transport.KAFKA,
     options: {
       client: { brokers: [server.url], logLevel: logLevel.NOTHING },
@@ -74,17 +74,35 @@ it('keeps its session through two waits of 4.5 s, so that the effect happens onc
 it.each([
   ['@EventPattern', false],
   ['@MessagePattern', true],
-])('passes over a poison message after its attempts, with %s', async (_, isRequest) => {
-  const { emit, runs, done, logs } = await start({
-    decorators: [Retryable({ backoff: 1 })],
-    isRequest,
-    work: (id) => id === 1 && Promise.reject(new Error()),
-  });
-  await emit(1, 2);
-  await eventually(() => expect(done).toEqual([2]));
-  expect(runs).toEqual([1, 1, 1, 2]);
-  expect(logs.join()).toMatch(/The message at offset 0 of \w+, partition \d, is given up/);
-});
+])(
+  'moves a poison message to a topic of its own after its attempts, with %s',
+  async (_, isRequest) => {
+    const { source, emit, runs, done, logs } = await start({
+      decorators: [Retryable({ backoff: 1 })],
+      isRequest,
+      work(id, context) {
+        context.getMessage().value.changed = true;
+        if (id === 1) throw new Error();
+      },
+    });
+    await emit(1, 2);
+    await eventually(() => expect(done).toEqual([2]));
+    expect(runs).toEqual([1, 1, 1, 2]);
+    expect(logs.join()).toMatch(
+      /The message at offset 0 of \w+, partition \d, is moved to \w+\.dead/,
+    );
+
+    const dead: any[] = [];
+    await startConsumer(newSource({}, `${source.pattern}.dead`), {
+      decorators: [],
+      work: (_, context) => dead.push(context.getMessage()),
+    });
+    await eventually(() => expect(dead).toHaveLength(1));
+    expect([dead[0].key, dead[0].value]).toEqual(['one partition', { id: 1 }]);
+    expect(dead[0].headers['retry-group']).toBe(`${source.options.consumer.groupId}-server`);
+  },
+  60_000,
+);
 
 it.each([
   ['an outage', outage],

@@ -227,7 +227,7 @@ describe('a message whose handler has failed', () => {
     expect(logs.join()).toContain('A message of order is given up');
   });
 
-  it('is kept through an outage if there is no dead-letter queue, but not if it is poison', async () => {
+  it('is kept through an outage if there is no dead-letter queue, and moved to one if it is poison', async () => {
     const { emit, runs, logs, ends } = await start(
       {
         decorators: [Retryable({ backoff: 1 })],
@@ -240,7 +240,46 @@ describe('a message whose handler has failed', () => {
     await eventually(() => expect(logs.join()).toMatch(/deadLetterExchange/));
     await sleep(1500);
     expect(runs).toHaveLength(6);
-    await ends({ ready: 1 });
+    await ends({ ready: 1, dead: 1 });
+  });
+
+  it('is moved whole, with a backlog of its kind, to a queue that did not exist', async () => {
+    const work = () => Promise.reject(new TypeError('a bad deploy'));
+    const { source, runs, ends } = await start({ decorators: [Retryable()], work }, {}, false);
+    const { queue } = source.options;
+    const contentOf = (id: number) => JSON.stringify({ pattern: 'order', data: { id } });
+    await withChannel(server.url, async (channel) => {
+      await channel.deleteQueue(`${queue}.dead`);
+      const options = { headers: { tenant: '7' }, expiration: 60_000 };
+      for (const id of range(30)) channel.sendToQueue(queue, Buffer.from(contentOf(id)), options);
+      await channel.waitForConfirms();
+    });
+    await acked(30);
+    await ends({ dead: 30 });
+    expect(runs).toEqual(range(30));
+    const first: any = await withChannel(server.url, (channel) => channel.get(`${queue}.dead`));
+    expect(String(first.content)).toBe(contentOf(0));
+    expect(first.properties).toMatchObject({ headers: { tenant: '7' }, expiration: undefined });
+  });
+
+  it('waits, and does not run again, while it cannot be moved', async () => {
+    const work = failing(1, () => new BadRequestException());
+    const { source, emit, runs, logs, ends } = await start(
+      { decorators: [Retryable()], work },
+      {},
+      false,
+    );
+    const dead = `${source.options.queue}.dead`;
+    await withChannel(server.url, async (channel) => {
+      await channel.deleteQueue(dead);
+      await channel.assertQueue(dead, { exclusive: true });
+      await emit(1, 2);
+      await eventually(() => expect(logs.join()).toContain(`waits to be moved to ${dead}`));
+      await acked(1);
+    });
+    await acked(2);
+    await ends({ dead: 1 });
+    expect(runs).toEqual([1, 2]);
   });
 
   it('is rejected if its key was used with other input', async () => {

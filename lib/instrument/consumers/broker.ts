@@ -15,6 +15,8 @@ export interface Broker<Context = unknown> {
   wasDeliveredBefore?(context: Context): boolean;
   /** Whether the handler's error is the transport's way to ask for the message again. */
   asksForRedelivery?(error: unknown): boolean;
+  /** Copies a message that has failed for good to a queue or topic beside its own. Without this, it is rejected. */
+  readonly deadLetters?: DeadLetters<Context>;
   /** For the log, which must hold nothing of the payload. */
   describe?(context: Context): string;
   /** Keeps the message alive, and tells its delivery when it is settled or recalled. */
@@ -30,6 +32,12 @@ export interface Broker<Context = unknown> {
   flush?(): Promise<void>;
   /** The handler has ended. */
   leave?(delivery: Delivery): void;
+}
+
+export interface DeadLetters<Context = unknown> {
+  nameFor(context: Context): string;
+  /** Resolves once the broker has the copy. */
+  add(context: Context): Promise<void>;
 }
 
 /** NATS, MQTT, Redis, TCP, and RabbitMQ with automatic ack: a message that has arrived is ours alone. */

@@ -13,10 +13,13 @@ import type { RequestScope } from '../../context/request-scope.js';
 import { hasWritten } from '../../context/writes/write-log.js';
 import { classifyIn } from '../../engine/failure.js';
 import { CallCancelledError } from '../../errors/errors.js';
+import type { DeadLetters } from './broker.js';
 import type { Consumer } from './consumer.js';
 
 /** A requeued message comes straight back. After retries, that must not multiply them. */
 const REQUEUE_AFTER_MS = { retried: 30_000, untried: 1000 };
+
+const MOVE_AGAIN_AFTER_MS = 5000;
 
 type Failed = { readonly error: unknown };
 
@@ -98,6 +101,7 @@ export class ConsumedMessage extends Delivery {
     const afterMs = REQUEUE_AFTER_MS[retried ? 'retried' : 'untried'];
     const objection = asked ? undefined : this.reasonToGiveUp(failed, retried);
     const subject = broker.describe!(this.context);
+    if (objection && broker.deadLetters) return this.setAside(broker.deadLetters, objection, reply);
     if (objection) {
       this.consumer.log.report(`${subject} is given up, as ${objection}.`);
       return this.settle('rejected');
@@ -114,10 +118,32 @@ export class ConsumedMessage extends Delivery {
     const { kind } = classifyIn(this.scope, (this.stopped ?? failed).error);
     if (kind === 'permanent' || classify(failed.error).kind === 'permanent')
       return 'its error is permanent';
-    // An outage is no fault of the message's, so it is not dropped for one.
+    // An outage is no fault of the message's, so it waits for that to end.
     if (retried && (kind === 'unknown' || broker.hasDeadLetters)) return 'its retries have failed';
     const isPoison = kind === 'unknown' && broker.wasDeliveredBefore?.(this.context);
     return isPoison && broker.hasDeadLetters ? 'it has failed again' : undefined;
+  }
+
+  /** A bad deploy makes every message fail for good, so none may be dropped for that. */
+  private async setAside(
+    place: DeadLetters,
+    why: string,
+    reply: Failed | undefined,
+  ): Promise<void> {
+    const { broker, log } = this.consumer;
+    const [subject, name] = [broker.describe!(this.context), place.nameFor(this.context)];
+    do {
+      try {
+        await place.add(this.context);
+      } catch (fault) {
+        const fix = `${subject} waits to be moved to ${name}. Create that, and let this app write to it`;
+        log.report(fix, fault, name);
+        continue;
+      }
+      log.report(`${subject} is moved to ${name}, as ${why}.`, undefined, `${name} ${why}`);
+      return this.settle('acked');
+    } while (await this.pause(MOVE_AGAIN_AFTER_MS));
+    return this.requeue(0, reply);
   }
 
   private async requeue(afterMs: number, reply: Failed | undefined): Promise<void> {

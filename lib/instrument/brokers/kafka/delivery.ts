@@ -4,6 +4,7 @@ import { field } from '../../../classify/field.js';
 import { CallCancelledError } from '../../../errors/errors.js';
 import type { Broker } from '../../consumers/broker.js';
 import { ignoreErrors } from '../../patch.js';
+import { deadTopicOf, type TopicServer } from './dead-topic.js';
 
 /** kafkajs sends a heartbeat only if its own `heartbeatInterval` has passed. */
 const OFFER_HEARTBEAT_MS = 250;
@@ -21,7 +22,7 @@ interface Context {
   getHeartbeat(): () => Promise<void>;
 }
 
-interface Server {
+interface Server extends TopicServer {
   options: { run?: { autoCommit?: boolean } };
 }
 
@@ -36,6 +37,7 @@ export function kafkaDeliveries(
   return {
     keepsMessages: true,
     acksOnReturn: true,
+    deadLetters: deadTopicOf(server as Server),
     advice: 'give the handler a fallback that sends it to another topic',
     expectsReply: (context) => field(context.getMessage().headers, 'kafka_replyTopic') != null,
     asksForRedelivery: (error) => error instanceof retriable,

@@ -1,5 +1,6 @@
 import { FORGETFUL, type Broker } from '../../consumers/broker.js';
 import { wrapOwn } from '../../patch.js';
+import { deadQueueOf, type QueueServer } from './dead-queue.js';
 import { WatchedChannel, type Channel, type Message } from './watched-channel.js';
 
 interface Context {
@@ -8,14 +9,14 @@ interface Context {
   getPattern(): string;
 }
 
-interface Server {
+interface Server extends QueueServer {
   noAck?: boolean;
   options: { nackOnInternalError?: boolean };
   queueOptions: { deadLetterExchange?: string; arguments?: Record<string, unknown> };
 }
 
 export function rabbitMqDeliveries(server: object): Broker<Context> {
-  const { noAck, options, queueOptions } = server as Server;
+  const { noAck, options, queue, queueOptions } = server as Server;
   const expectsReply = (context: Context): boolean =>
     context.getMessage().properties.replyTo !== undefined;
   if (noAck) return { ...FORGETFUL, expectsReply };
@@ -28,9 +29,12 @@ export function rabbitMqDeliveries(server: object): Broker<Context> {
   });
   const exchange =
     queueOptions.deadLetterExchange ?? queueOptions.arguments?.['x-dead-letter-exchange'];
+  const hasDeadLetters = exchange !== undefined || options.nackOnInternalError === true;
   return {
     keepsMessages: true,
-    hasDeadLetters: exchange !== undefined || options.nackOnInternalError === true,
+    hasDeadLetters,
+    // A queue that the broker has named does not outlast its consumer.
+    deadLetters: hasDeadLetters || !queue ? undefined : deadQueueOf(server as Server),
     advice: 'give the queue a deadLetterExchange, or the handler a fallback',
     expectsReply,
     wasDeliveredBefore: (context) => context.getMessage().fields.redelivered,

@@ -11,7 +11,8 @@ const DELIVERY = Symbol('delivery');
 
 export interface Message {
   fields: { deliveryTag: number; redelivered: boolean };
-  properties: { replyTo?: string };
+  content: Buffer;
+  properties: { replyTo?: string; headers?: object };
   [DELIVERY]?: Delivery;
 }
 
