@@ -11,9 +11,19 @@ export function expiryValue(epochMs: number, requestId: string): string {
   return `${Math.ceil(epochMs)} ${requestId}`;
 }
 
+/** For a copy that one group of consumers is owed. To the others, who had the first, it has expired. */
+export function expiryForAllBut(group: string, requestId: string): string {
+  return `${expiryValue(0, requestId)} ${encodeURIComponent(group)}`;
+}
+
 /** The id of the request that the headers say has expired. A malformed value is ignored. */
-export function expiredRequestId(headers: unknown): string | undefined {
+export function expiredRequestId(
+  headers: unknown,
+  group: string,
+  hasDeadline: boolean,
+): string | undefined {
   const [value = ''] = headerValues(headers, EXPIRY_HEADER);
-  const match = /^(\d{1,15}) ([\w-]{8,64})$/.exec(value);
-  return match && Number(match[1]) <= Date.now() ? match[2] : undefined;
+  const [, epochMs, id, owedTo] = /^(\d{1,15}) ([\w-]{8,64})(?: (\S+))?$/.exec(value) ?? [];
+  if (owedTo) return owedTo === encodeURIComponent(group) ? undefined : id;
+  return hasDeadline && Number(epochMs) <= Date.now() ? id : undefined;
 }

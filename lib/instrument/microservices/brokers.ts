@@ -1,5 +1,5 @@
 import { now } from '../../time/clock.js';
-import { EXPIRY_HEADER, expiryValue } from '../../wire/expiry.js';
+import { EXPIRY_HEADER } from '../../wire/expiry.js';
 import type { Additions, BrokerHeaders, Headers } from '../brokers/broker-headers.js';
 import { kafkaHeaders } from '../brokers/kafka/headers.js';
 import { mqttHeaders } from '../brokers/mqtt/headers.js';
@@ -18,8 +18,8 @@ export const LIMITS: unique symbol = Symbol.for('nestjs-retryable.packetLimits')
 
 export interface PacketLimits {
   readonly headers: Headers;
-  /** The deadline by the server's wall clock, or `Infinity`. */
-  readonly expiresAt: number;
+  /** Makes the value of the expiry header, if the request is to have one. */
+  readonly expiryOf: ((requestId: string) => string) | undefined;
   /** When the sender is sure to stop waiting, on the clock of `now()`, or `Infinity`. */
   readonly abandonedAt: number;
   /** Filled in if the request has left with an expiry. */
@@ -37,7 +37,7 @@ export function watchBrokerClients(nest: Microservices, patches: Patches): void 
       if (broker.protect) packet.data = broker.protect(packet.data, nest);
       const limits = packet[LIMITS];
       if (!limits) return publish.apply(client, args);
-      const additions = additionsOf(broker, packet, limits);
+      const additions = additionsOf(packet, limits);
       const members = patches.tryStep(() => broker.add(client as never, additions));
       return publish.apply(viewOf(client, members ?? {}), args);
     });
@@ -52,13 +52,14 @@ export function brokerOfServer(nest: Microservices, server: object): BrokerHeade
   return BROKERS.find((broker) => server instanceof nest[broker.server]);
 }
 
-function additionsOf({ queue }: BrokerHeaders, packet: Packet, limits: PacketLimits): Additions {
-  const { headers, expiresAt, abandonedAt } = limits;
+function additionsOf(packet: Packet, limits: PacketLimits): Additions {
+  const { headers, expiryOf, abandonedAt } = limits;
   return {
-    headers() {
-      if (!queue || expiresAt === Infinity) return headers;
+    headers,
+    expiry(): Headers {
+      if (!expiryOf) return {};
       limits.requestId = packet.id;
-      return { ...headers, [EXPIRY_HEADER]: expiryValue(expiresAt, packet.id) };
+      return { [EXPIRY_HEADER]: expiryOf(packet.id) };
     },
     timeToLiveMs() {
       const leftMs = Math.max(1, Math.ceil(abandonedAt - now()));

@@ -4,12 +4,13 @@ import { neverConnected } from '../../classify/unsent.js';
 import { activeScope, storage, type Scope } from '../../context/scope.js';
 import { DeadlineExceededError, type Abort } from '../../errors/errors.js';
 import { now } from '../../time/clock.js';
+import { expiryForAllBut } from '../../wire/expiry.js';
 import { headersFor } from '../../wire/sender.js';
 import { ignoreErrors, viewOf, type AnyMethod } from '../patch.js';
 import { OutgoingRpc } from '../rpc/outgoing-rpc.js';
 import { isBrokerClient, LIMITS, type PacketLimits } from './brokers.js';
 import { signalsOf } from './error-reply.js';
-import { noteExpiry, onServersClock } from './expired-request.js';
+import { expiryAt, noteExpiry } from './expired-request.js';
 import type { Microservices } from './load.js';
 import { isFlagged, listenForFlags, type Reply } from './reply-flag.js';
 
@@ -29,7 +30,8 @@ type Callback = (reply: Reply) => void;
 export class MessageRequest extends OutgoingRpc {
   private subscription: Subscription | undefined = undefined;
   private published = false;
-  private stopListening: (() => void) | undefined = undefined;
+  /** The groups of consumers that have found the request expired. */
+  private refusedBy: Set<string> | undefined = undefined;
 
   constructor(
     sender: Scope,
@@ -49,8 +51,8 @@ export class MessageRequest extends OutgoingRpc {
       connect: () => connectOutsideScope(client),
       publish: (packet, callback) => {
         subscriber.add(listenForFlags(client));
-        this.publish(packet, callback, true);
-        return () => this.stopListening?.();
+        this.publish(packet, callback);
+        return undefined;
       },
     });
     return (this.subscription = send.apply(view, args).subscribe({
@@ -72,52 +74,58 @@ export class MessageRequest extends OutgoingRpc {
     );
   }
 
-  private publish(bare: Packet, callback: Callback, mayExpire: boolean): void {
-    const { client, sender, stopListening: stopEarlier } = this;
-    const packet = this.withLimits(bare, mayExpire);
-    let hasExpired = false;
+  /** With `owedTo`, it is the copy for a group that has refused the first. */
+  private publish(bare: Packet, callback: Callback, owedTo?: string): void {
+    const { client, sender } = this;
+    const packet = this.withLimits(bare, owedTo);
     const receive: Callback = (reply) => {
-      // Nest 10 hands on each of RabbitMQ's error replies twice.
-      if (hasExpired) return;
-      hasExpired = noteExpiry(client, reply.err, packet[LIMITS]?.requestId);
-      if (hasExpired) return this.expired(bare, callback);
-      this.settle(reply);
-      callback(reply);
+      const group = noteExpiry(client, reply.err, packet[LIMITS]?.requestId);
+      if (group === undefined) {
+        this.settle(reply);
+        callback(reply);
+      } else if (owedTo === undefined) this.expired(bare, callback, group);
     };
     this.sent();
-    this.stopListening = storage.run(undefined, () =>
+    const stopListening = storage.run(undefined, () =>
       // A reply arrives in the context of its connection.
       client.publish(packet, (reply) => storage.run(sender, receive, reply)),
     );
     this.published = true;
-    // Only now, or MQTT would leave the reply topic in between.
-    stopEarlier?.();
+    this.subscriber.add(stopListening);
   }
 
-  private withLimits(bare: Packet, mayExpire: boolean): Packet {
+  private withLimits(bare: Packet, owedTo: string | undefined): Packet {
     const { client, sender, nest } = this;
     // A broker hides the peer.
     const peers = (): string[] => (client instanceof nest.ClientTCP ? [addressOf(client)] : []);
     // Metadata came to Nest's transports together with `createPacket`.
     const [hasMetadata, toBroker] = ['createPacket' in client, isBrokerClient(nest, client)];
     const headers = (hasMetadata || toBroker) && headersFor(sender, () => ignoreErrors(peers));
-    if (!headers) return bare;
+    if (!headers && !owedTo) return bare;
     const packet = { ...bare };
     if (hasMetadata) packet.metadata = { ...bare.metadata, ...headers };
     if (!toBroker) return packet;
-    const { deadline, bounds } = activeScope(sender)!;
-    const expiresAt = mayExpire ? onServersClock(client, deadline) : Infinity;
+    const scope = activeScope(sender);
+    let expiryOf: PacketLimits['expiryOf'];
+    if (owedTo === undefined) expiryOf = expiryAt(client, scope!.deadline);
+    else if (owedTo) expiryOf = (requestId) => expiryForAllBut(owedTo, requestId);
     // Not a remote caller's deadline. That cuts no write short, so we would wait for a reply for ever.
-    packet[LIMITS] = { headers, expiresAt, abandonedAt: bounds.limit?.dueAt ?? Infinity };
+    const abandonedAt = scope?.bounds.limit?.dueAt ?? Infinity;
+    packet[LIMITS] = { headers: headers || {}, expiryOf, abandonedAt };
     return packet;
   }
 
-  /** It was not run. If there is still time, the server's clock is ahead or a write has lifted the deadline. */
-  private expired(bare: Packet, callback: Callback): void {
+  /** If there is still time, the server's clock is ahead or a write has lifted the deadline. */
+  private expired(bare: Packet, callback: Callback, group: string): void {
+    // Nest 10 hands on each of RabbitMQ's error replies twice, and Kafka may deliver a request twice.
+    if (this.refusedBy?.has(group)) return;
+    (this.refusedBy ??= new Set()).add(group);
     this.neverSent();
     const deadline = activeScope(this.sender)?.deadline ?? Infinity;
-    if (now() < deadline) this.publish(bare, callback, false);
-    else callback({ err: new DeadlineExceededError(), isDisposed: true });
+    if (now() < deadline) return this.publish(bare, callback, group);
+    // Another group may have run it, or this one before a rebalance.
+    if (group) this.sent();
+    callback({ err: new DeadlineExceededError(), isDisposed: true });
   }
 
   private settle(reply: Reply): void {

@@ -30,10 +30,8 @@ export function watchMessageServer(
     if (isEventHandler) return new MessageScope(runtime, UNBOUND);
     const metadata = callIfPresent(context, 'getMetadata') ?? broker?.read(context as never);
     const limits = limitsOf(runtime, metadata, () => peerOf(context));
-    // A caller that is not trusted has no deadline here, and so no expiry either.
-    const expired =
-      broker && limits.callerMs < Infinity && discardIfExpired(broker, server, context, metadata);
-    if (expired) return new ExpiredRequest(runtime, limits, expired);
+    const expiry = broker && discardIfExpired(broker, server, context, metadata, limits);
+    if (expiry) return new ExpiredRequest(runtime, limits, expiry);
     if (flagReply) return new FlaggingScope(runtime, limits, () => flagReply(context as never));
     const scope = new MessageScope(runtime, limits);
     if (isObject(context)) scope.onRejection = () => rejected.set(context, scope);

@@ -1,3 +1,4 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
@@ -21,6 +22,7 @@ import {
   serve,
   until,
   type Note,
+  type Wire,
 } from './services.js';
 import { transportContract } from './transport-contract.js';
 
@@ -134,6 +136,37 @@ function setCallersClockBack() {
   closeAfterTest({ close: async () => (Date.now = real) });
 }
 
+/** Sets the clock of one server an hour ahead while it handles a message. */
+function setClockAhead(app: any) {
+  const server = app.serverInstance ?? app.server;
+  const [real, { handleMessage }, inServer] = [Date.now, server, new AsyncLocalStorage()];
+  server.handleMessage = (...args: unknown[]) =>
+    inServer.run(true, () => handleMessage.apply(server, args));
+  Date.now = () => real() + (inServer.getStore() ? 3_600_000 : 0);
+  closeAfterTest({ close: async () => (Date.now = real) });
+}
+
+/** For two services that each get every request. `second` is the wire of the other one. */
+export function fanOutContract(wire: BrokerWire, records: Records, second: Wire = wire) {
+  it("runs a request once in each service that gets it, though one's clock is ahead", async () => {
+    const port = await wire.newPort();
+    // It answers only once the other has the request, and so after any word of expiry.
+    const answer = (note: Note) => until(() => ahead.runs.length > 0).then(() => note);
+    const [right, ahead]: Awaited<ReturnType<typeof serve>>[] = await Promise.all([
+      serve(wire, answer, { port }),
+      serve(second, (note) => note, { port, beforeListen: setClockAhead }),
+    ]);
+    const { retry } = await caller();
+    const send = (text: string) => firstValueFrom(right.call(records.make({ text }, {}) as Note));
+    await retry.execute(() => send('once'), { attemptTimeout: '20s', maxAttempts: 1 });
+    await send('last');
+    for (const { runs } of [right, ahead]) {
+      await until(() => runs.at(-1)?.note.text === 'last');
+      expect(runs.map((run) => run.note.text)).toEqual(['once', 'last']);
+    }
+  });
+}
+
 /** Counts the messages that reach a service, whether or not they are run. */
 export function countDeliveries() {
   let spy: { mock: { calls: unknown[] } };
@@ -144,11 +177,15 @@ export function countDeliveries() {
   };
 }
 
-/** What holds on a broker in which a request can wait. `prepare` makes it keep those for a later server. */
+/**
+ * What holds on a broker in which a request can wait. `prepare` makes it keep those for a later
+ * server, and `roundingMs` is how late its expiry may be.
+ */
 export function expiryContract(
   wire: BrokerWire,
   records: Records,
   prepare?: (port: number) => Promise<unknown>,
+  roundingMs = 20,
 ) {
   it('does not run a request that has waited past its deadline, but runs one that has time', async () => {
     const port = await wire.newPort();
@@ -162,12 +199,15 @@ export function expiryContract(
     };
     expect(await failureOf(send('late', 200))).toBeInstanceOf(AttemptTimeoutError);
     const reply = send('sound', 20_000);
-    await sleep(20);
+    await sleep(roundingMs);
     const { runs } = await serve(wire, (note) => note, { port, retryable: true });
     expect(await reply).toEqual({ text: 'sound' });
     expect(runs).toMatchObject([{ note: { text: 'sound' } }]);
   });
+}
 
+/** What holds where a server checks a request's expiry by its own clock. */
+export function serverExpiryContract(wire: BrokerWire, records: Records) {
   it("runs a sound request once though its server's clock is an hour ahead, and learns of that", async () => {
     const { beforeListen, count } = countDeliveries();
     const { call, runs } = await serve(wire, (_, context) => records.received(context).tenant, {

@@ -3,6 +3,7 @@ import { firstValueFrom } from 'rxjs';
 import {
   brokerContract,
   expiryContract,
+  fanOutContract,
   generalContracts,
   type Records,
 } from './broker-contract.js';
@@ -26,6 +27,7 @@ const wire = mqtt(5);
 
 generalContracts(wire);
 brokerContract(wire, records, NEST === 10);
+fanOutContract(wire, records);
 
 describe('with a session that outlasts its server', () => {
   const session = {
@@ -35,9 +37,9 @@ describe('with a session that outlasts its server', () => {
     subscribeOptions: { qos: 1 },
   };
   const lasting = { ...wire, options: mqtt(5, session).options };
-  expiryContract(lasting, records, async (port) =>
-    (await serve(lasting, down, { port })).app.close(),
-  );
+  const prepare = async (port: number) => (await serve(lasting, down, { port })).app.close();
+  // MQTT counts in whole seconds.
+  expiryContract(lasting, records, prepare, 2500);
 });
 
 it("gives a request its attempt's limit as its expiry, unless its record has one", async () => {

@@ -8,7 +8,9 @@ import {
   brokerContract,
   countDeliveries,
   expiryContract,
+  fanOutContract,
   generalContracts,
+  serverExpiryContract,
   type Records,
 } from './broker-contract.js';
 import { rabbitMq, rabbitUrl, startSharedRabbitMq } from './broker-wires.js';
@@ -27,6 +29,13 @@ const wire = rabbitMq();
 generalContracts(wire);
 brokerContract(wire, records, NEST === 10);
 expiryContract(wire, records);
+serverExpiryContract(wire, records);
+
+(NEST > 10 ? describe : describe.skip)('through an exchange', () => {
+  const bound = (name: string) =>
+    rabbitMq((queue) => ({ wildcards: true, exchange: queue, queue: `${queue}-${name}` }));
+  fanOutContract(bound('first'), records, bound('second'));
+});
 
 async function openChannel() {
   return closeAfterTest(await connect(rabbitUrl())).createChannel();
@@ -43,6 +52,13 @@ it("gives a request its attempt's limit as its expiration, unless its record has
   const options = { expiration: '90000', priority: 3 };
   expect(await send(new RmqRecord(NOTE, options))).toMatchObject(options);
   expect(await send(NOTE, '5000d')).not.toHaveProperty('expiration');
+});
+
+it("runs a request that has an expired one's headers and quotes its id", async () => {
+  const { call } = await serve(wire, (note) => note);
+  const note = { text: '0f8fad5b-d9cb-469f-a165-70867728950e' };
+  const headers = { 'retry-deadline-ms': '5000', 'retry-expires-at': `1 ${note.text}` };
+  expect(await firstValueFrom(call(records.make(note, headers) as Note))).toEqual(note);
 });
 
 it('adds nothing to the payload', async () => {
@@ -135,6 +151,18 @@ describe('under manual ack, with a dead-letter queue', () => {
     });
     expect(await outcome).toEqual(NOTE);
     expect(runs).toMatchObject([{}, { note: NOTE, remainingMs: undefined }]);
+  });
+
+  it('does not say of a redelivered request that it was not run', async () => {
+    const last = await serve(manual(), async (note, context) => {
+      if (context.getMessage().fields.redelivered) return (ack(context), note);
+      await sleep(Number(context.getMessage().properties.headers['retry-deadline-ms']) + 500);
+      context.getChannelRef().nack(context.getMessage());
+      return never();
+    });
+    const middle = await serve(wire, () => firstValueFrom(last.call()));
+    const headers = { 'retry-deadline-ms': '1000' };
+    expect(await firstValueFrom(middle.call(records.make(NOTE, headers) as Note))).toEqual(NOTE);
   });
 
   (NEST >= 12 ? it : it.skip)('leaves our own errors to nackOnInternalError', async () => {

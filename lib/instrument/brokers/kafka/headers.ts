@@ -7,13 +7,15 @@ type Message = { headers: Record<string, unknown> };
 
 type Client = { serializer: { serialize(...args: unknown[]): Message | Promise<Message> } };
 
-export const kafkaHeaders: BrokerHeaders<Client, { getMessage(): Message }> = {
+type Context = { getMessage(): Message; getTopic(): string };
+
+export const kafkaHeaders: BrokerHeaders<Client, Context, { groupId: string }> = {
   client: 'ClientKafka',
   server: 'ServerKafka',
   add({ serializer }, additions) {
     const extend = (own: Message): Message => ({
       ...own,
-      headers: { ...additions.headers(), ...own.headers },
+      headers: { ...additions.headers, ...additions.expiry(), ...own.headers },
     });
     const serialize = (...args: unknown[]): Message | Promise<Message> => {
       const own = serializer.serialize(...args);
@@ -24,11 +26,13 @@ export const kafkaHeaders: BrokerHeaders<Client, { getMessage(): Message }> = {
   },
   read: (context) => context.getMessage().headers,
   queue: {
-    isRequest(context, id) {
+    mayExpire(context, id) {
       const message = context.getMessage();
-      // An event that was sent with a request's headers has lost its reply topic.
-      return idOf(message) === id && message.headers.kafka_replyTopic !== undefined;
+      // An event that was sent on with a request's headers has its id, but is in another topic.
+      const replyTopic = String(message.headers.kafka_replyTopic);
+      return idOf(message) === id && replyTopic === `${context.getTopic()}.reply`;
     },
+    groupOf: (server) => server.groupId,
   },
   // A Kafka reply has no `status`, and Nest sends it from outside its request's context.
   flagReplies(server) {

@@ -7,8 +7,9 @@ interface Client {
   mergePacketOptions(...own: unknown[]): Options | undefined;
 }
 
-type Context = { getPacket(): Options & { payload: Buffer } };
+type Context = { getPacket(): Options };
 
+/** Only the broker expires a request. Every subscriber gets it, so none may have it sent again. */
 export const mqttHeaders: BrokerHeaders<Client, Context> = {
   client: 'ClientMqtt',
   server: 'ServerMqtt',
@@ -22,7 +23,7 @@ export const mqttHeaders: BrokerHeaders<Client, Context> = {
         const properties = {
           ...(ms !== undefined && { messageExpiryInterval: Math.ceil(ms / 1000) }),
           ...own?.properties,
-          userProperties: { ...additions.headers(), ...own?.properties?.userProperties },
+          userProperties: { ...additions.headers, ...own?.properties?.userProperties },
         };
         return { ...own, properties };
       },
@@ -34,5 +35,4 @@ export const mqttHeaders: BrokerHeaders<Client, Context> = {
       ? new MqttRecord(data.data, data.options)
       : data,
   read: (context) => context.getPacket().properties?.userProperties,
-  queue: { isRequest: (context, id) => context.getPacket().payload.includes(id) },
 };

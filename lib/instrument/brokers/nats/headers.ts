@@ -24,7 +24,7 @@ export const natsHeaders: BrokerHeaders<Client, { getHeaders(): NatsHeaders | un
       mergeHeaders(...args) {
         const own = client.mergeHeaders(...args);
         // Before Nest 12, that is the user's own object, which a later request may use again.
-        const missing = Object.entries(additions.headers()).filter(([name]) => !own?.has(name));
+        const missing = Object.entries(additions.headers).filter(([name]) => !own?.has(name));
         if (missing.length === 0) return own;
         const all = emptyHeaders(client);
         for (const name of own?.keys() ?? [])
