@@ -1,5 +1,6 @@
 import { createServer } from 'node:net';
 import * as nats from '@nats-io/transport-node';
+import { RpcException } from '@nestjs/microservices';
 import amqp from 'amqplib';
 import { Kafka, logLevel } from 'kafkajs';
 import mqtt from 'mqtt';
@@ -27,6 +28,14 @@ it('knows a RabbitMQ that is down or starting, also inside what Nest rejects wit
   expect([err, { err, url }].map(verdictOf)).toMatchObject([UNSENT, UNSENT]);
   const starting = amqp.connect(`amqp://127.0.0.1:${await answering()}`);
   expect((await verdictOn(starting)).kind).toBe('transient');
+});
+
+it("does not take a user's error for a lost broker because of its words", () => {
+  const message = 'Channel closed';
+  const own = [new RpcException(message), { status: 'error', message }];
+  expect(own.map((error) => verdictOf(error).kind)).not.toContain('transient');
+  expect(verdictOf(new Error(message)).kind).toBe('transient');
+  expect(verdictOf(new Error('connection refused'))).not.toMatchObject({ noEffect: true });
 });
 
 it('knows a NATS that is down, has no responders or is closed', async () => {

@@ -1,7 +1,15 @@
+import { types } from 'node:util';
 import { field } from '../field.js';
 import { anyOf, has, type Row } from '../row.js';
 
-const isNats2 = (error: unknown): boolean => field(error, 'name') === 'NatsError';
+const isNamed =
+  (name: string) =>
+  (error: unknown): boolean =>
+    field(error, 'name') === name;
+const isNats2 = isNamed('NatsError');
+/** A handler's reply or a user's own class may have amqplib's words, as a chat's 'Channel closed' does. */
+const isBare = (error: unknown): boolean =>
+  types.isNativeError(error) && error.constructor.name === 'Error';
 const isRetriable = (error: unknown): boolean => field(error, 'retriable') === true;
 
 /** RabbitMQ, NATS, MQTT and Kafka, through Nest or by their own clients. */
@@ -26,6 +34,7 @@ export const BROKER_ERRORS: Row[] = [
       /^(?:Unexpected close|Heartbeat timeout|[Cc]hannel closed|message nacked)$/,
       /^(?:Connection closed: 320 |Channel ended, no reply will be forthcoming)/,
     ),
+    only: (error) => isBare(error) || isNamed('IllegalOperationError')(error),
     kind: 'transient',
   },
 
@@ -41,7 +50,13 @@ export const BROKER_ERRORS: Row[] = [
     only: isNats2,
     kind: 'permanent',
   },
-  { name: 'NoResponders', message: ['connection refused'], kind: 'transient', unsent: true },
+  { name: 'NoResponders', kind: 'transient', unsent: true },
+  {
+    message: ['connection refused'],
+    only: isNamed('ConnectionError'),
+    kind: 'transient',
+    unsent: true,
+  },
   { name: 'ClosedConnectionError DrainingConnectionError', kind: 'transient' },
   { message: /^'?(?:Authorization Violation|Permissions Violation for )/, kind: 'permanent' },
 

@@ -13,12 +13,15 @@ export function errorReply({ statusCode, message, reason, retryAfterMs }: OwnErr
   return { status: 'error', statusCode, message, reason, headers };
 }
 
-/** Around the `catch` of Nest's own filter. The user's filters come first. */
-export function describingOwnErrors(original: Catch): Catch {
+type Filter = { handleUnknownError?: unknown };
+
+/** Around the `catch` of Nest's own filter, `base`. The user's filters come first. */
+export function describingOwnErrors(original: Catch, base: Filter): Catch {
   return function (this: unknown, exception, host) {
     const answer = original.call(this, exception, host) as Observable<never>;
     const own = ownErrorOf(exception);
-    if (!own) return answer;
+    // A subclass that has an answer of its own may give the same object for every error.
+    if (!own || (this as Filter).handleUnknownError !== base.handleUnknownError) return answer;
     // In Nest's own object, by which `nackOnInternalError` knows that it has to nack.
     const describe = (reply: object): object => Object.assign(reply, errorReply(own));
     return answer.pipe(catchError((reply: object) => throwError(() => describe(reply))));

@@ -33,8 +33,9 @@ export const microserviceServers: Instrument<Microservices> = {
       register.call(self);
       patches.tryStep(() => watchServer(nest, self, patches));
     });
-    patches.wrap<Catch>(nest.BaseRpcExceptionFilter.prototype, 'catch', (original, filter, args) =>
-      answerOwnErrors(describingOwnErrors(original), filter, args),
+    const baseFilter = nest.BaseRpcExceptionFilter.prototype;
+    patches.wrap<Catch>(baseFilter, 'catch', (original, filter, args) =>
+      answerOwnErrors(describingOwnErrors(original, baseFilter), filter, args),
     );
     // Older versions have no filter of this name.
     if (nest.GrpcExceptionFilter)

@@ -1,10 +1,12 @@
 import { createRequire } from 'node:module';
-import { NatsRecord } from '@nestjs/microservices';
+import { Catch } from '@nestjs/common';
+import { APP_FILTER } from '@nestjs/core';
+import { BaseRpcExceptionFilter, NatsRecord } from '@nestjs/microservices';
 import { isTransient } from 'nestjs-retryable';
-import { firstValueFrom } from 'rxjs';
+import { firstValueFrom, throwError } from 'rxjs';
 import { brokerContract, generalContracts, type Records } from './broker-contract.js';
 import { nats } from './broker-wires.js';
-import { caller, failureOf, NEST } from './services.js';
+import { caller, failureOf, NEST, never, serve } from './services.js';
 
 // Nest 12 has moved to NATS's newer package.
 const { headers: newHeaders } = createRequire(import.meta.url)(
@@ -34,4 +36,22 @@ it('retries a request that has no responders', async () => {
     retry.execute(() => firstValueFrom(call()), { name: 'call', retryOn: [isTransient] }),
   );
   expect(metrics.get('call')).toMatchObject({ attempts: 3, stopped: { exhausted: 1 } });
+});
+
+it("leaves our errors to a subclass of Nest's filter that has its own answer to unknown ones", async () => {
+  const answer = { status: 'error', message: 'Sorry' };
+  @Catch()
+  class Apologising extends BaseRpcExceptionFilter {
+    override handleUnknownError() {
+      return throwError(() => answer);
+    }
+  }
+  const metadata = { providers: [{ provide: APP_FILTER, useClass: Apologising }] };
+  const service = await serve(nats, () => service.retry.execute(never, { totalTimeout: 5 }), {
+    metadata,
+  });
+  expect(await failureOf(firstValueFrom(service.call()))).toEqual({
+    status: 'error',
+    message: 'Sorry',
+  });
 });
