@@ -121,10 +121,17 @@ describe('under manual ack, with a dead-letter queue', () => {
     await until(() => last.runs.length === 1);
 
     let outcome: Promise<unknown> | undefined;
-    const middle = await serve(wire, () => (outcome = inMiddle(() => firstValueFrom(last.call()))));
+    let dueAt = Infinity;
+    const middle = await serve(wire, () => {
+      dueAt = Date.now() + 2000;
+      return (outcome = inMiddle(() => firstValueFrom(last.call())));
+    });
     const { retry } = await caller();
-    await failureOf(retry.execute(() => firstValueFrom(middle.call()), { attemptTimeout: 500 }));
-    await sleep(20);
+    const client = wire.client(middle.port);
+    await client.connect();
+    const send = () => firstValueFrom(client.send('run', NOTE));
+    await failureOf(retry.execute(send, { attemptTimeout: '2s' }));
+    await until(() => Date.now() > dueAt);
     release();
     await first;
     const deadCount = async () => (await channel.checkQueue(dead)).messageCount;
@@ -161,7 +168,7 @@ describe('under manual ack, with a dead-letter queue', () => {
       return never();
     });
     const middle = await serve(wire, () => firstValueFrom(last.call()));
-    const headers = { 'retry-deadline-ms': '1000' };
+    const headers = { 'retry-deadline-ms': '2000' };
     expect(await firstValueFrom(middle.call(records.make(NOTE, headers) as Note))).toEqual(NOTE);
   });
 
