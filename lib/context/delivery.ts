@@ -1,7 +1,9 @@
 import { valuesAmong } from '../arguments/streams.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
+import type { Operation } from './operation.js';
 import type { Waiting } from './runtime.js';
+import { isWithin, storage, type Scope } from './scope.js';
 import { hasWritten, type WriteLog, type Writer } from './writes/write-log.js';
 
 // A broker's message has no caller to hand a refusal to, and may come again by itself. So the calls
@@ -21,6 +23,15 @@ export interface Intake {
   readonly held: Set<Delivery>;
 }
 
+/** What the deliveries of one pattern share. */
+export interface Handlers {
+  /** What each of our decorators has wrapped on them. */
+  readonly methods: readonly unknown[];
+  readonly areSeveral: boolean;
+  /** One has returned with a message still to settle, and so may have kept the means for later ones. */
+  settleLate: boolean;
+}
+
 /** What a delivery knows of its message's scope. */
 interface Host extends Writer {
   readonly over: boolean;
@@ -31,8 +42,6 @@ interface Host extends Writer {
 /** One arrival of a message at a handler that has one of our decorators. */
 export class Delivery {
   settlement: Settlement | undefined = undefined;
-  /** The handler has taken the means to settle it, and may do so after it has returned. */
-  settlesItself = false;
   /** The broker has taken it back, as when a channel closes, or is about to. */
   recalled = false;
   /** How the handler's own `@Retryable` has given up. */
@@ -40,15 +49,19 @@ export class Delivery {
   /** Failed attempts that did not count, because they met an outage. */
   excusedFailures = 0;
   private onDecided: (() => void) | undefined = undefined;
-  private turnedAwayWith: object | undefined = undefined;
+  /** Where the means to settle it were taken. */
+  private takenIn: (Scope | undefined)[] | undefined = undefined;
+  /** False once the handler is known not to settle it, whoever reads it afterwards. */
+  private wasRead: boolean | undefined = undefined;
+  private settledIn: Scope | undefined = undefined;
+  private turnedAwayWith: WeakSet<object> | undefined = undefined;
   private interrupted = false;
   private lastAttempts: Set<object> | undefined = undefined;
 
   constructor(
     private readonly host: Host,
     private readonly intake: Intake,
-    /** What each of our decorators has wrapped, on the handlers of its pattern. */
-    private readonly methods: readonly unknown[],
+    protected readonly handlers: Handlers,
     /** Otherwise it is a request, whose caller decides what a failure means. */
     readonly isEvent: boolean,
     private readonly payload: unknown,
@@ -64,6 +77,11 @@ export class Delivery {
 
   get closing(): boolean {
     return this.intake.closesAt !== undefined;
+  }
+
+  /** The handler has the means to settle it, and may do so after it has returned. */
+  get settlesItself(): boolean {
+    return this.takenIn !== undefined || (this.wasRead === true && this.handlers.settleLate);
   }
 
   get wasHeld(): boolean {
@@ -96,7 +114,7 @@ export class Delivery {
   }
 
   isHandler(method: unknown): boolean {
-    return this.methods.includes(method);
+    return this.handlers.methods.includes(method);
   }
 
   /** Whether the next delivery would send this idempotency key too. */
@@ -133,11 +151,11 @@ export class Delivery {
 
   /** The handler cannot begin yet, as while its duplicate runs. Like a refusal, that is no failure. */
   turnAway(error: object): void {
-    this.turnedAwayWith = error;
+    (this.turnedAwayWith ??= new WeakSet()).add(error);
   }
 
   turnedAway(error: unknown): boolean {
-    return error !== undefined && error === this.turnedAwayWith;
+    return this.turnedAwayWith?.has(error as object) === true;
   }
 
   /** A call beneath it makes no further attempt. */
@@ -146,7 +164,27 @@ export class Delivery {
     if (!this.isHandler(method)) return;
     this.stopped = { error, unsafe: reason === 'unsafeWrite' };
     // The attempt that took the means has failed. A fallback may take them again.
-    this.settlesItself = false;
+    this.forgetMeans();
+  }
+
+  noteMeansTaken(): void {
+    (this.takenIn ??= []).push(storage.getStore());
+  }
+
+  /** The raw message is all that a handler needs, if it has kept the means from an earlier one. */
+  noteRead(): void {
+    this.wasRead ??= true;
+  }
+
+  forgetMeans(): void {
+    this.takenIn = undefined;
+    this.wasRead = false;
+  }
+
+  /** Whether its fate tells how a handler's run has gone. Another handler's nack does not. */
+  speaksFor(run: Operation): boolean {
+    if (!this.handlers.areSeveral || this.interrupted || this.wasSettledBy(run)) return true;
+    return this.takenIn?.some((scope) => isWithin(scope, (each) => each === run)) === true;
   }
 
   /** Resolves when it is settled or recalled. */
@@ -168,7 +206,13 @@ export class Delivery {
 
   noteSettlement(settlement: Settlement): void {
     this.settlement = settlement;
+    this.settledIn = storage.getStore();
     this.onDecided?.();
+  }
+
+  /** Otherwise it may have been an interceptor, another handler, or a later message's `allUpTo`. */
+  wasSettledBy(operation: Operation): boolean {
+    return isWithin(this.settledIn, (each) => each === operation);
   }
 
   /** In a shutdown, a call's retry is its last. */

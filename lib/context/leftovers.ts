@@ -18,6 +18,8 @@ export class Leftovers {
   refusedRetry: 'spentStream' | 'unsafeWrite' | undefined = undefined;
   /** Those that do not count toward `maxAttempts`, since their message was held back. */
   excusedAttempts = 0;
+  /** How often it was held back with no line to wait in. */
+  looks = 0;
   /** A request was given it when it had already aborted. */
   abortedSignal: AbortSignal | undefined = undefined;
   /** That of the attempt's latest request to get no response, or one that is worth a retry. */

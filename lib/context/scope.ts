@@ -269,6 +269,12 @@ export function currentScope(): Scope | undefined {
   return activeScope(storage.getStore());
 }
 
+/** Whether `scope`, or one that it was opened in, is of an operation that `matches`. */
+export function isWithin(scope: Scope | undefined, matches: (each: Operation) => boolean): boolean {
+  while (scope && !matches(scope.operation)) scope = scope.parent;
+  return scope !== undefined;
+}
+
 /** Those of the nearest call that could repeat what is done in `scope`. */
 export function leftoversOf(scope: Scope | undefined): Leftovers | undefined {
   while (scope && (scope.operation.attempts === undefined || scope.operation.finished)) {

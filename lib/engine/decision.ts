@@ -107,8 +107,11 @@ function restraintBy(delivery: Delivery, call: Call): StopReason | undefined {
 }
 
 /** Another run of the handler would ack again, or run beside its own redelivery. */
-function isSettled({ delivery, method, attempts }: Call): boolean {
-  return attempts > 0 && delivery?.settlement !== undefined && delivery.isHandler(method);
+function isSettled(call: Call): boolean {
+  const { delivery, method, attempts } = call;
+  if (attempts === 0 || !delivery?.settlement || !delivery.isHandler(method)) return false;
+  // Once another has acked it, these retries are all that the message has left.
+  return delivery.settlement !== 'acked' || delivery.wasSettledBy(call);
 }
 
 function callerHasLeft(call: Call): StopReason | undefined {

@@ -1,5 +1,6 @@
 import { errorsWithin } from '../classify/causes.js';
 import type { Delivery } from '../context/delivery.js';
+import { isWithin } from '../context/scope.js';
 import { RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
@@ -12,6 +13,8 @@ import { wait } from './wait.js';
 
 /** For what has no line to wait in. The wait grows with the number of looks. */
 const LOOK_AFTER_MS = { least: 50, most: 1000 };
+/** Two calls may each have the slot that the other waits for. One gives up if none comes free for this long. */
+const DEADLOCK_AFTER_MS = 30_000;
 /** Past this many, the message itself may be what keeps the circuit open. */
 const MOST_EXCUSED_FAILURES = 20;
 
@@ -27,15 +30,14 @@ export function holdBack(call: Call): Promise<StopReason | undefined> | undefine
   if (retryAfterMs > delivery.timeLeftMs && !delivery.mustLetGo) return undefined;
   if (!mayWait(call, delivery, refusal) || !delivery.hold()) return undefined;
   if (failure.attempt > 0) call.leftovers.excusedAttempts++;
-  return awaitAdmission(call, failure, retryAfterMs);
+  return awaitAdmission(call, refusal);
 }
 
 /** A call beneath the handler passes its refusal up, if a wait in that place would do harm. */
 function mayWait(call: Call, delivery: Delivery, refusal?: RefusalError): boolean {
   if (delivery.isHandler(call.method)) return true;
   if (call.above!.deadline < Infinity) return false;
-  // The slot that it needs may be one that an attempt above it has.
-  if (refusal?.reason === 'bulkheadFull' && call.admissionsAbove().length > 0) return false;
+  if (mayDeadlock(call, refusal) && (!hasLine(call) || isWithinOwnDependency(call))) return false;
   // A fallback on the way says that the message can do without this call.
   let between: Partial<Call> = call;
   for (let scope = call.above; scope && !delivery.isHandler(between.method); scope = scope.above) {
@@ -43,6 +45,20 @@ function mayWait(call: Call, delivery: Delivery, refusal?: RefusalError): boolea
     between = scope.operation as Partial<Call>;
   }
   return true;
+}
+
+/** It needs a slot, while an attempt above it may have one that others need. */
+function mayDeadlock(call: Call, refusal: RefusalError | undefined): boolean {
+  return refusal?.reason === 'bulkheadFull' && call.admissionsAbove().length > 0;
+}
+
+function isWithinOwnDependency({ parent, dependency }: Call): boolean {
+  return isWithin(parent, (each) => (each as Partial<Call>).dependency === dependency);
+}
+
+/** Whether it was its own, and only, dependency that refused. */
+function hasLine({ failure, failover }: Call): boolean {
+  return failure!.refused && !failover;
 }
 
 /** A failure in an outage is the dependency's, and does not use up the message's attempts. */
@@ -57,32 +73,32 @@ function excuseOutage(call: Call, failure: Failure, delivery: Delivery): undefin
   call.leftovers.excusedAttempts++;
 }
 
-async function awaitAdmission(
-  call: Call,
-  failure: Failure,
-  retryAfterMs: number,
-): Promise<StopReason | undefined> {
+async function awaitAdmission(call: Call, refusal?: RefusalError): Promise<StopReason | undefined> {
   const usedMs = now() - call.startedAt;
   // `totalTimeout` stands still meanwhile.
   call.startedAt = Infinity;
-  const stopped = await (failure.refused && !call.failover
-    ? waitInLine(call, retryAfterMs)
-    : wait(call, now() + lookAfterMs(call, retryAfterMs)));
+  const stopped = await (hasLine(call)
+    ? waitInLine(call, refusal)
+    : wait(call, now() + lookAfterMs(++call.leftovers.looks, refusal?.retryAfterMs)));
   call.startedAt = now() - usedMs;
   return stopped;
 }
 
-function waitInLine(call: Call, retryAfterMs: number): Promise<StopReason | undefined> {
+async function waitInLine(call: Call, refusal?: RefusalError): Promise<StopReason | undefined> {
   const dependency = call.dependency!;
   const wouldBeAdmitted = (): boolean => dependency.expectedWaitMs(call) < Infinity;
-  return wait(call, Infinity, undefined, (done) =>
-    dependency.backlog.join({ wouldBeAdmitted, wake: () => done() }, retryAfterMs),
+  const { backlog } = dependency;
+  const { releases } = backlog;
+  const until = mayDeadlock(call, refusal) ? now() + DEADLOCK_AFTER_MS : Infinity;
+  const stopped = await wait(call, until, 'bulkheadFull', (done) =>
+    backlog.join({ wouldBeAdmitted, wake: () => done() }, refusal?.retryAfterMs),
   );
+  return stopped === 'bulkheadFull' && backlog.releases > releases ? undefined : stopped;
 }
 
 /** Spread out, so that those who were turned away together do not all come back together. */
-function lookAfterMs({ attempts, tries }: Call, retryAfterMs: number): number {
+function lookAfterMs(looks: number, retryAfterMs: number = 0): number {
   const { least, most } = LOOK_AFTER_MS;
-  const ms = Math.max(retryAfterMs, least * Math.max(1, attempts - tries));
+  const ms = Math.max(retryAfterMs, least * looks);
   return Math.min(ms, most) * (1 + Math.random() / 4);
 }

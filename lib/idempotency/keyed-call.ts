@@ -47,11 +47,10 @@ export async function callWithKey(
   try {
     claim = await keeper.open(use, input);
   } catch (error) {
-    if (!delivery?.isEvent) throw error;
-    claim = await awaitTurn(delivery, error, () => keeper.open(use, input));
+    claim = await awaitTurn(method, error, () => keeper.open(use, input));
   }
   if (!(claim instanceof Claim)) {
-    if (delivery) delivery.settlesItself = false;
+    delivery?.forgetMeans();
     // Nobody wants an event's result, so it is enough that the method has run.
     const isDone = delivery?.isEvent && claim.state === 'notStored' && !claim.unsafeWrite;
     return isDone ? undefined : keeper.repeat(use, claim);
@@ -67,8 +66,9 @@ export async function callWithKey(
     await claim.release();
     method.refuse(NOT_A_PROMISE);
   }
+  const verdict = delivery?.speaksFor(scope) ? delivery : undefined;
   const record = (): Promise<void> => {
-    const final = delivery ? resultFor(delivery, result, scope) : result;
+    const final = verdict ? resultFor(verdict, result, scope) : result;
     if (final.retryable)
       return releaseOnceSettled(claim, scope, (late) => keeper.toStored(use, late));
     // Only the value would be replayed, and without its status it would read as a success.
@@ -76,8 +76,8 @@ export async function callWithKey(
     return claim.finish({ ...outcome, unsafeWrite: final.unsafeWrite });
   };
   // Not awaited, since it may be an interceptor that settles the message.
-  if (delivery && isUndecided(delivery, result))
-    void delivery
+  if (verdict && isUndecided(verdict, result))
+    void verdict
       .decided()
       .then(record)
       .catch(() => {});

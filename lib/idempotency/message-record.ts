@@ -1,12 +1,12 @@
 import type { Delivery } from '../context/delivery.js';
-import { currentScope } from '../context/scope.js';
+import { currentScope, isWithin } from '../context/scope.js';
 import { hasWritten } from '../context/writes/write-log.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 import type { RecordScope } from './record-scope.js';
 import type { Result } from './run-claimed.js';
 
-// What is different when the `@Idempotent` method is the handler of a broker's message.
+// What is different when the `@Idempotent` method runs for a broker's message.
 
 const FIRST_PAUSE_MS = 20;
 const LONGEST_PAUSE_MS = 1000;
@@ -23,17 +23,23 @@ export function deliveryTo({ site }: IdempotentMethod): Delivery | undefined {
  * for its turn, and then gives what `open` does.
  */
 export async function awaitTurn<T>(
-  delivery: Delivery,
+  method: IdempotentMethod,
   first: unknown,
   open: () => Promise<T>,
 ): Promise<T> {
+  const scope = currentScope();
+  const delivery = scope?.bounds.delivery;
+  // The run ahead of a method that calls itself may be its own.
+  const isNested = isWithin(scope, (each) => (each as RecordScope).claimedFor === method);
+  if (!delivery?.isEvent || isNested) throw first;
+  // A `@Retryable` above does the waiting, which would otherwise run into its timeout or take up its slot.
+  const isAttempt = deliveryTo(method) && scope!.operation.attempts !== undefined;
+  const waitsAbove = isAttempt || scope!.deadline < Infinity;
   let error = first;
   for (let ms = FIRST_PAUSE_MS; ; ms = Math.min(ms * 2, LONGEST_PAUSE_MS)) {
     if (!(error instanceof IdempotencyError && PASSING.includes(error.reason))) throw error;
     delivery.turnAway(error);
-    // A `@Retryable` above does the waiting, which would otherwise run into its `attemptTimeout`.
-    const isAttempt = currentScope()?.operation.attempts !== undefined;
-    if (isAttempt || !(await delivery.pause(ms))) throw error;
+    if (waitsAbove || delivery.over || !(await delivery.pause(ms))) throw error;
     try {
       return await open();
     } catch (next) {

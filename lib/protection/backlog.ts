@@ -16,6 +16,8 @@ export interface HeldCall {
 export class Backlog implements Alarm {
   dueAt = 0;
   heapIndex = NOT_SET;
+  /** How many attempts have given back their permits. */
+  releases = 0;
   private readonly calls = new Queue<HeldCall>();
   private pausedUntil = 0;
   private looksSoon = false;
@@ -37,8 +39,13 @@ export class Backlog implements Alarm {
     };
   }
 
+  noteRelease(): void {
+    this.releases++;
+    this.lookSoon();
+  }
+
   /** A slot has come free, or the call ahead has gone. By the next turn, that one has taken its permits. */
-  lookSoon(): void {
+  private lookSoon(): void {
     if (this.size === 0 || this.looksSoon) return;
     this.looksSoon = true;
     setImmediate(() => {

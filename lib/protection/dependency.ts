@@ -55,7 +55,7 @@ export class Dependency implements GateOwner {
 
   /** An attempt has given back its permits. */
   released(): void {
-    this.held?.lookSoon();
+    this.held?.noteRelease();
   }
 
   /** Undefined when no gate is on. */

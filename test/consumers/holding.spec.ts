@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Transport } from '@nestjs/microservices';
 import { CircuitOpenError, Retryable, RetryContext } from 'nestjs-retryable';
 import { MemoryIdempotencyStore } from 'nestjs-retryable/idempotency';
+import { concatMap, of } from 'rxjs';
 import { freePort } from '../support/free-port.js';
 import {
   byId,
@@ -87,6 +88,39 @@ describe('with an open circuit', () => {
     await emit(1);
     await eventually(() => expect(logs.join()).toContain('a repeat would not be safe'));
     expect(runs).toEqual([1]);
+  });
+
+  it("holds a call that follows the first value of the handler's Observable", async () => {
+    const steps: number[] = [];
+    const { emit, mend } = await startOpen({
+      decorators: [Retryable()],
+      beneath: [guarded()],
+      work: (_, __, call) =>
+        of(1, 2).pipe(
+          concatMap(async (step) => (step === 1 ? steps.push(1) : call(() => steps.push(2)))),
+        ),
+    });
+    await emit(1);
+    await eventually(() => expect(steps).toEqual([1]));
+    await sleep(200);
+    mend();
+    await eventually(() => expect(steps).toEqual([1, 2]));
+  });
+
+  it('looks ever less often at a failover list that refuses', async () => {
+    let looks = 0;
+    const dependency = () => (looks++, ['stock', 'spare']);
+    const { emit, done, mend, retry } = await startOpen({
+      decorators: [guarded({ dependency })],
+      beneath: [guarded()],
+    });
+    await retry().execute(() => {}, { dependency: 'spare' });
+    retry().forceOpen('spare');
+    await emit(1);
+    await sleep(2000);
+    expect(looks).toBeLessThan(30);
+    mend();
+    await eventually(() => expect(done).toEqual([1]));
   });
 
   it('lets a fallback beneath the handler answer', async () => {
@@ -260,4 +294,45 @@ describe('in a shutdown', () => {
     await close();
     expect({ runs, givenUp }).toEqual({ runs: [1], givenUp: [1] });
   });
+});
+
+it("waits for another dependency's bulkhead in its place, when the handler has written", async () => {
+  const { emit, runs, done } = await start({
+    decorators: [guarded({ circuitBreaker: true, bulkhead: { maxConcurrent: 4, maxQueue: 0 } })],
+    beneath: [Retryable({ dependency: 'mail', bulkhead: { maxConcurrent: 1, maxQueue: 0 } })],
+    work(_, __, call) {
+      RetryContext.markWrite();
+      return call(() => sleep(30));
+    },
+  });
+  await emit(...range(8));
+  await eventually(() => expect(sorted(done)).toEqual(range(8)));
+  expect(runs).toHaveLength(8);
+});
+
+it('has a duplicate wait at an @Idempotent method beneath the handler, and run if the first fails', async () => {
+  let charges = 0;
+  const { emit, done } = await start({
+    decorators: [Retryable({ maxAttempts: 1 })],
+    beneath: [byId({ key: () => 'charge', fingerprint: () => '' })],
+    work: (_, __, call) =>
+      call(async () => {
+        if (++charges === 1) throw await sleep(300, outage());
+      }),
+  });
+  await emit(1, 2);
+  await eventually(() => expect(done).toEqual([2]));
+  expect(charges).toBe(2);
+});
+
+it('does not have an @Idempotent method wait for its own key', async () => {
+  const caught: any[] = [];
+  const { emit, done } = await start({
+    decorators: [Retryable()],
+    beneath: [byId({ key: () => 'charge', fingerprint: () => '' })],
+    work: (_, __, call) => call(() => call(() => {}).catch((error) => void caught.push(error))),
+  });
+  await emit(1);
+  await eventually(() => expect(done).toEqual([1]));
+  expect(caught).toMatchObject([{ reason: 'inProgress' }]);
 });

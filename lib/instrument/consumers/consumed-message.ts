@@ -8,7 +8,7 @@ import {
   throwError,
 } from 'rxjs';
 import { classify } from '../../classify/classify.js';
-import { Delivery, MOST_HELD, type Settlement } from '../../context/delivery.js';
+import { Delivery, MOST_HELD, type Handlers, type Settlement } from '../../context/delivery.js';
 import type { RequestScope } from '../../context/request-scope.js';
 import { hasWritten } from '../../context/writes/write-log.js';
 import { classifyIn } from '../../engine/failure.js';
@@ -31,12 +31,12 @@ export class ConsumedMessage extends Delivery {
   constructor(
     private readonly scope: RequestScope,
     private readonly consumer: Consumer,
-    methods: readonly unknown[],
+    handlers: Handlers,
     isEvent: boolean,
     payload: unknown,
     private readonly context: unknown,
   ) {
-    super(scope, consumer, methods, isEvent, payload);
+    super(scope, consumer, handlers, isEvent, payload);
     consumer.broker.watch?.(this, context);
     consumer.enter(this);
   }
@@ -93,7 +93,8 @@ export class ConsumedMessage extends Delivery {
     // Where a return is an ack, a filter that swallows the error has dealt with the message.
     const failed = broker.acksOnReturn && !reply ? undefined : (this.thrown ?? reply);
     if (this.comesAgain) return this.requeue(0, reply);
-    if (!failed) return this.settlesItself ? undefined : this.settle('acked');
+    if (!failed && !this.settlesItself) return this.settle('acked');
+    if (!failed) return void (this.handlers.settleLate = true);
     const asked = broker.asksForRedelivery?.(failed.error) === true;
     // A request's caller has been given the error.
     if (!this.isEvent) return asked ? undefined : this.settle('acked');

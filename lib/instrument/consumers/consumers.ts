@@ -41,11 +41,11 @@ export function watchConsumers(
     new FaultLog((line) => new Logger('Retryable').error(line)),
   );
   for (const handler of decorated) {
-    const methods = methodsOf(handler);
+    const shared = { methods: methodsOf(handler), areSeveral: !!handler.next, settleLate: false };
     receivers.set(handler, (scope, [payload, context]) => {
       const isEvent = handler.isEventHandler === true || broker.expectsReply?.(context) === false;
       if (!isEvent && !broker.keepsMessages) return undefined;
-      return new ConsumedMessage(scope, consumer, methods, isEvent, payload, context);
+      return new ConsumedMessage(scope, consumer, shared, isEvent, payload, context);
     });
   }
 

@@ -52,14 +52,16 @@ export class MessageScope extends RequestScope {
     nextTick(() => subscribed || this.end());
     return new Observable((subscriber) => {
       subscribed = true;
+      // An event's values answer nobody, and its work goes on until the last.
+      const pass = (notify: () => void): void => storage.run(this, notify);
       const answer = (notify: () => void): void => {
         if (!this.ended) this.end();
-        storage.run(this, notify);
+        pass(notify);
       };
       subscriber.add(() => this.abandon());
       return storage.run(this, () =>
         source.subscribe({
-          next: (value) => answer(() => subscriber.next(value)),
+          next: (value) => (this.delivery?.isEvent ? pass : answer)(() => subscriber.next(value)),
           error: (error) => answer(() => subscriber.error(this.toReply(error))),
           complete: () => answer(() => subscriber.complete()),
         }),

@@ -40,12 +40,10 @@ export function rabbitMqDeliveries(server: object): Broker<Context> {
     wasDeliveredBefore: (context) => context.getMessage().fields.redelivered,
     describe: (context) => `A message of ${context.getPattern()}`,
     watch(delivery, context) {
-      const channel = context.getChannelRef();
-      channels.get(channel)?.add(context.getMessage(), delivery);
-      context.getChannelRef = () => {
-        delivery.settlesItself = true;
-        return channel;
-      };
+      const [message, channel] = [context.getMessage(), context.getChannelRef()];
+      channels.get(channel)?.add(message, delivery);
+      context.getChannelRef = () => (delivery.noteMeansTaken(), channel);
+      context.getMessage = () => (delivery.noteRead(), message);
     },
     flush: async () => latest?.flush(),
     settle(delivery, context, settlement) {

@@ -37,7 +37,7 @@ const COMMANDS: Record<string, (args: unknown[]) => Command> = {
 
 /** Sees every ack and nack. The broker closes a channel on which a message is settled twice. */
 export class WatchedChannel {
-  private readonly unsettled = new Map<number, Delivery>();
+  private readonly unsettled = new Map<Message, Delivery>();
   private closed = false;
   private isOwnCommand = false;
   /** A request that has expired is acked just before it gets its delivery. */
@@ -67,7 +67,7 @@ export class WatchedChannel {
   add(message: Message, delivery: Delivery): void {
     message[DELIVERY] = delivery;
     if (message === this.lastSettled) return delivery.noteSettlement('acked');
-    this.unsettled.set(message.fields.deliveryTag, delivery);
+    this.unsettled.set(message, delivery);
     if (this.closed) delivery.recall();
   }
 
@@ -97,15 +97,29 @@ export class WatchedChannel {
     if (delivery?.settlement) return;
     // A `catch` that nacks, or a `finally` that acks, must not lose a message to a deploy.
     if (delivery?.comesAgain && !this.isOwnCommand) return;
+    const covered = allUpTo ? this.unsettledUpTo(message) : [message!];
+    if (allUpTo && settlement === 'acked')
+      this.requeueFailed(covered.filter((each) => each !== message));
     // A closed channel throws, which would fail a handler that has done its work.
     if (delivery) ignoreErrors(send);
     else send();
     this.lastSettled = message;
+    for (const each of covered) {
+      this.unsettled.get(each)?.noteSettlement(settlement);
+      this.unsettled.delete(each);
+    }
+  }
+
+  private unsettledUpTo(message: Message | undefined): Message[] {
     const last = message?.fields.deliveryTag ?? Infinity;
-    for (const tag of allUpTo ? this.unsettled.keys() : [last]) {
-      if (tag > last) continue;
-      this.unsettled.get(tag)?.noteSettlement(settlement);
-      this.unsettled.delete(tag);
+    return [...this.unsettled.keys()].filter(({ fields }) => fields.deliveryTag <= last);
+  }
+
+  /** The ack of a later message would lose those that have failed, and are yet to go back. */
+  private requeueFailed(messages: Message[]): void {
+    for (const message of messages) {
+      const { comesAgain, over, wasHeld } = message[DELIVERY]!;
+      if (comesAgain || (over && wasHeld)) this.settle(message, 'requeued');
     }
   }
 
