@@ -48,6 +48,8 @@ export class Delivery {
   stopped: { readonly error: unknown; readonly unsafe: boolean } | undefined = undefined;
   /** Failed attempts that did not count, because they met an outage. */
   excusedFailures = 0;
+  /** An interceptor has failed it, and its method has gone on for too long to be waited for. */
+  protected outlasted = false;
   private onDecided: (() => void) | undefined = undefined;
   /** Where the means to settle it were taken. */
   private takenIn: (Scope | undefined)[] | undefined = undefined;
@@ -183,7 +185,8 @@ export class Delivery {
 
   /** Whether its fate tells how a handler's run has gone. Another handler's nack does not. */
   speaksFor(run: Operation): boolean {
-    if (!this.handlers.areSeveral || this.interrupted || this.wasSettledBy(run)) return true;
+    if (this.interrupted || this.outlasted) return this.interrupted;
+    if (!this.handlers.areSeveral || this.wasSettledBy(run)) return true;
     return this.takenIn?.some((scope) => isWithin(scope, (each) => each === run)) === true;
   }
 

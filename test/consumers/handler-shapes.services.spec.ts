@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { Controller, Scope, UseInterceptors } from '@nestjs/common';
 import { Ctx, EventPattern, Payload } from '@nestjs/microservices';
 import { Retryable, RetryContext } from 'nestjs-retryable';
-import { concatMap, of } from 'rxjs';
+import { concatMap, of, timeout } from 'rxjs';
 import { startRabbitMq } from '../support/rabbitmq-server.js';
 import type { TestServer } from '../support/server-process.js';
 import {
@@ -119,6 +119,40 @@ it("does not lose a failed message to a later one's allUpTo", async () => {
   await emit(2);
   await eventually(() => expect(sorted(done)).toEqual([1, 2]));
   await ends();
+});
+
+describe("a method that outlasts an interceptor's timeout", () => {
+  const impatient = () =>
+    UseInterceptors({ intercept: (_, next) => next.handle().pipe(timeout(50)) });
+
+  it.each<[string, () => Setup]>([
+    ['succeeds', () => ({ decorators: [impatient(), byId()], work: () => sleep(1500) })],
+    [
+      'acks',
+      () => ({
+        decorators: [impatient(), Retryable()],
+        work: (_, context) => sleep(1500).then(() => ack(context)),
+      }),
+    ],
+  ])('runs once if it then %s', async (_, setup) => {
+    const { emit, runs, done, ends } = await start(setup());
+    await emit(1);
+    await eventually(() => expect(done).toEqual([1]));
+    await ends();
+    expect(runs).toEqual([1]);
+  });
+
+  it('runs again if it then fails', async () => {
+    const fail = failingOnce();
+    const { emit, runs, done, ends } = await start({
+      decorators: [impatient(), byId()],
+      work: () => sleep(200).then(fail),
+    });
+    await emit(1);
+    await eventually(() => expect(done).toEqual([1]));
+    await ends();
+    expect(runs).toEqual([1, 1]);
+  });
 });
 
 it('leaves the ack to a handler that settles later, through a channel that it has kept', async () => {

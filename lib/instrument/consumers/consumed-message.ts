@@ -6,6 +6,7 @@ import {
   ignoreElements,
   isObservable,
   throwError,
+  type Observable,
 } from 'rxjs';
 import { classify } from '../../classify/classify.js';
 import { Delivery, MOST_HELD, type Handlers, type Settlement } from '../../context/delivery.js';
@@ -15,6 +16,7 @@ import { classifyIn } from '../../engine/failure.js';
 import { CallCancelledError } from '../../errors/errors.js';
 import type { DeadLetters } from './broker.js';
 import type { Consumer } from './consumer.js';
+import { MethodRuns } from './method-runs.js';
 
 /** A requeued message comes straight back. After retries, that must not multiply them. */
 const REQUEUE_AFTER_MS = { retried: 30_000, untried: 1000 };
@@ -27,6 +29,7 @@ type Failed = { readonly error: unknown };
 export class ConsumedMessage extends Delivery {
   /** What was thrown, before an exception filter made a reply of it. */
   thrown: Failed | undefined = undefined;
+  private runs: MethodRuns | undefined = undefined;
 
   constructor(
     private readonly scope: RequestScope,
@@ -53,6 +56,27 @@ export class ConsumedMessage extends Delivery {
     const fault = `${MOST_HELD} messages are held back, so further ones fail instead of waiting.`;
     if (this.isEvent) this.consumer.log.report(fault);
     return false;
+  }
+
+  /** Told of a method that runs beneath an interceptor. */
+  noteRun(run: Promise<unknown>): void {
+    if (this.isEvent) (this.runs ??= new MethodRuns()).add(run);
+  }
+
+  /** Holds back a failure while the method still runs: sent again now, the event would take effect twice. */
+  awaitRuns(result: Observable<unknown>): Observable<unknown> {
+    const failLater = async (runs: MethodRuns, error: unknown): Promise<void> => {
+      const succeeded = await runs.succeedLate();
+      this.outlasted = !runs.areOver;
+      // Of several handlers, the failure may be another's.
+      if (!succeeded || this.handlers.areSeveral) throw error;
+      this.thrown = undefined;
+    };
+    return result.pipe(
+      catchError((error: unknown) =>
+        this.runs?.areOver === false ? failLater(this.runs, error) : throwError(() => error),
+      ),
+    );
   }
 
   /** Gives Nest the handler's result, once the message is settled. */

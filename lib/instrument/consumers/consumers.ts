@@ -57,6 +57,7 @@ export function watchConsumers(
     return close.apply(server, args);
   });
   patches.tryStep(() => watchErrors(microservice));
+  patches.tryStep(() => watchRuns(microservice));
 }
 
 /** A custom transport has acks and timeouts of its own, which a held message could outlast. */
@@ -70,11 +71,36 @@ function brokerOf(nest: Microservices, server: object): Broker | undefined {
 
 /** The filters leave only "Internal server error" of what a guard, a pipe or the method threw. */
 function watchErrors(microservice: Microservice): void {
-  const path = ['microservicesModule', 'listenersController', 'contextCreator', 'rpcProxy'];
-  const proxy = path.reduce<unknown>((holder, name) => field(holder, name), microservice);
-  wrapOwn(Object(proxy) as object, 'handleError', (handle: AnyMethod, self, args) => {
-    const delivery = storage.getStore()?.bounds.delivery;
-    if (delivery instanceof ConsumedMessage) delivery.thrown ??= { error: args[2] };
+  wrapOwn(partOf(microservice, 'rpcProxy'), 'handleError', (handle: AnyMethod, self, args) => {
+    const message = currentMessage();
+    if (message) message.thrown ??= { error: args[2] };
     return handle.apply(self, args);
   });
+}
+
+/** An interceptor may give up on a method that goes on running. */
+function watchRuns(microservice: Microservice): void {
+  const interceptors = partOf(microservice, 'interceptorsConsumer');
+  wrapOwn(interceptors, 'intercept', (intercept: AnyMethod, self, args) => {
+    const message = (args[0] as unknown[]).length > 0 ? currentMessage() : undefined;
+    if (!message) return intercept.apply(self, args);
+    const method = args[4] as () => Promise<unknown>;
+    const watched = (): Promise<unknown> => {
+      const run = method();
+      message.noteRun(run);
+      return run;
+    };
+    return intercept.apply(self, [...args.slice(0, 4), watched, ...args.slice(5)]);
+  });
+}
+
+/** One of the objects through which Nest runs every handler of a microservice. */
+function partOf(microservice: Microservice, name: string): object {
+  const path = ['microservicesModule', 'listenersController', 'contextCreator', name];
+  return Object(path.reduce<unknown>((holder, key) => field(holder, key), microservice)) as object;
+}
+
+function currentMessage(): ConsumedMessage | undefined {
+  const delivery = storage.getStore()?.bounds.delivery;
+  return delivery instanceof ConsumedMessage ? delivery : undefined;
 }

@@ -26,7 +26,7 @@ export class MessageScope extends RequestScope {
       if (delivery) return delivery.concludeFailed(error);
       throw error;
     }
-    if (isObservable(result)) result = this.follow(result);
+    if (isObservable(result)) result = this.follow(delivery?.awaitRuns(result) ?? result);
     else this.end();
     return delivery ? delivery.conclude(result) : result;
   }
