@@ -1,9 +1,7 @@
 import { valuesAmong } from '../arguments/streams.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
-import type { Operation } from './operation.js';
 import type { Waiting } from './runtime.js';
-import { isWithin, storage, type Scope } from './scope.js';
 import { hasWritten, type WriteLog, type Writer } from './writes/write-log.js';
 
 // A broker's message has no caller to hand a refusal to, and may come again by itself. So the calls
@@ -40,7 +38,7 @@ interface Host extends Writer {
 }
 
 /** One arrival of a message at a handler that has one of our decorators. */
-export class Delivery {
+export abstract class Delivery {
   settlement: Settlement | undefined = undefined;
   /** The broker has taken it back, as when a channel closes, or is about to. */
   recalled = false;
@@ -51,11 +49,11 @@ export class Delivery {
   /** An interceptor has failed it, and its method has gone on for too long to be waited for. */
   protected outlasted = false;
   private onDecided: (() => void) | undefined = undefined;
-  /** Where the means to settle it were taken. */
-  private takenIn: (Scope | undefined)[] | undefined = undefined;
+  /** The operations within which the means to settle it were taken. */
+  private takenIn: object[] | undefined = undefined;
   /** False once the handler is known not to settle it, whoever reads it afterwards. */
   private wasRead: boolean | undefined = undefined;
-  private settledIn: Scope | undefined = undefined;
+  private settledIn: object[] | undefined = undefined;
   private turnedAwayWith: WeakSet<object> | undefined = undefined;
   private interrupted = false;
   private lastAttempts: Set<object> | undefined = undefined;
@@ -68,6 +66,9 @@ export class Delivery {
     readonly isEvent: boolean,
     private readonly payload: unknown,
   ) {}
+
+  /** Those within which the running code is. */
+  protected abstract currentOperations(): object[];
 
   get over(): boolean {
     return this.host.over;
@@ -170,7 +171,7 @@ export class Delivery {
   }
 
   noteMeansTaken(): void {
-    (this.takenIn ??= []).push(storage.getStore());
+    (this.takenIn ??= []).push(...this.currentOperations());
   }
 
   /** The raw message is all that a handler needs, if it has kept the means from an earlier one. */
@@ -184,10 +185,10 @@ export class Delivery {
   }
 
   /** Whether its fate tells how a handler's run has gone. Another handler's nack does not. */
-  speaksFor(run: Operation): boolean {
+  speaksFor(run: object): boolean {
     if (this.interrupted || this.outlasted) return this.interrupted;
     if (!this.handlers.areSeveral || this.wasSettledBy(run)) return true;
-    return this.takenIn?.some((scope) => isWithin(scope, (each) => each === run)) === true;
+    return this.takenIn?.includes(run) === true;
   }
 
   /** Resolves when it is settled or recalled. */
@@ -209,13 +210,13 @@ export class Delivery {
 
   noteSettlement(settlement: Settlement): void {
     this.settlement = settlement;
-    this.settledIn = storage.getStore();
+    this.settledIn = this.currentOperations();
     this.onDecided?.();
   }
 
   /** Otherwise it may have been an interceptor, another handler, or a later message's `allUpTo`. */
-  wasSettledBy(operation: Operation): boolean {
-    return isWithin(this.settledIn, (each) => each === operation);
+  wasSettledBy(operation: object): boolean {
+    return this.settledIn?.includes(operation) === true;
   }
 
   /** In a shutdown, a call's retry is its last. */

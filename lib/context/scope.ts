@@ -269,10 +269,11 @@ export function currentScope(): Scope | undefined {
   return activeScope(storage.getStore());
 }
 
-/** Whether `scope`, or one that it was opened in, is of an operation that `matches`. */
-export function isWithin(scope: Scope | undefined, matches: (each: Operation) => boolean): boolean {
-  while (scope && !matches(scope.operation)) scope = scope.parent;
-  return scope !== undefined;
+/** That of `scope`, and those of all the scopes that it was opened in. */
+export function operationsAround(scope: Scope | undefined): Operation[] {
+  const operations: Operation[] = [];
+  for (; scope; scope = scope.parent) operations.push(scope.operation);
+  return operations;
 }
 
 /** Those of the nearest call that could repeat what is done in `scope`. */

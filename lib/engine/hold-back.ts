@@ -1,6 +1,6 @@
 import { errorsWithin } from '../classify/causes.js';
 import type { Delivery } from '../context/delivery.js';
-import { isWithin } from '../context/scope.js';
+import { operationsAround } from '../context/scope.js';
 import { RefusalError } from '../errors/errors.js';
 import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
@@ -53,7 +53,7 @@ function mayDeadlock(call: Call, refusal: RefusalError | undefined): boolean {
 }
 
 function isWithinOwnDependency({ parent, dependency }: Call): boolean {
-  return isWithin(parent, (each) => (each as Partial<Call>).dependency === dependency);
+  return operationsAround(parent).some((each) => (each as Partial<Call>).dependency === dependency);
 }
 
 /** Whether it was its own, and only, dependency that refused. */

@@ -1,5 +1,5 @@
 import type { Delivery } from '../context/delivery.js';
-import { currentScope, isWithin } from '../context/scope.js';
+import { currentScope, operationsAround } from '../context/scope.js';
 import { hasWritten } from '../context/writes/write-log.js';
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotentMethod } from './idempotent-method.js';
@@ -30,7 +30,9 @@ export async function awaitTurn<T>(
   const scope = currentScope();
   const delivery = scope?.bounds.delivery;
   // The run ahead of a method that calls itself may be its own.
-  const isNested = isWithin(scope, (each) => (each as RecordScope).claimedFor === method);
+  const isNested = operationsAround(scope).some(
+    (each) => (each as RecordScope).claimedFor === method,
+  );
   if (!delivery?.isEvent || isNested) throw first;
   // A `@Retryable` above does the waiting, which would otherwise run into its timeout or take up its slot.
   const isAttempt = deliveryTo(method) && scope!.operation.attempts !== undefined;

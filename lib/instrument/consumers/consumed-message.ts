@@ -11,6 +11,7 @@ import {
 import { classify } from '../../classify/classify.js';
 import { Delivery, MOST_HELD, type Handlers, type Settlement } from '../../context/delivery.js';
 import type { RequestScope } from '../../context/request-scope.js';
+import { operationsAround, storage } from '../../context/scope.js';
 import { hasWritten } from '../../context/writes/write-log.js';
 import { classifyIn } from '../../engine/failure.js';
 import { CallCancelledError } from '../../errors/errors.js';
@@ -56,6 +57,10 @@ export class ConsumedMessage extends Delivery {
     const fault = `${MOST_HELD} messages are held back, so further ones fail instead of waiting.`;
     if (this.isEvent) this.consumer.log.report(fault);
     return false;
+  }
+
+  protected currentOperations(): object[] {
+    return operationsAround(storage.getStore());
   }
 
   /** Told of a method that runs beneath an interceptor. */
