@@ -208,3 +208,20 @@ it('acks the duplicates of a request-scoped controller that inherits its handler
   await eventually(() => expect(handled).toEqual([1, 2]));
   await ends();
 });
+
+it('frees two messages that each wait for the slot that the other has', async () => {
+  const bulkhead = { maxConcurrent: 1, maxQueue: 0 };
+  const within = (dependency: string, step: () => unknown) =>
+    retry().execute(step, { dependency, bulkhead });
+  const { emit, runs, done, retry, ends } = await start({
+    decorators: [Retryable()],
+    work: (id) =>
+      within(id, async () => {
+        await eventually(() => expect(runs.length).toBeGreaterThan(1));
+        await within(id === 'stock' ? 'mail' : 'stock', () => {});
+      }),
+  });
+  await emit('stock', 'mail');
+  await eventually(() => expect(done).toHaveLength(2), 90_000);
+  await ends();
+}, 120_000);

@@ -316,7 +316,11 @@ it('acks a request that has expired only once', async () => {
   await withChannel(server.url, (channel) => {
     const body = Buffer.from(JSON.stringify({ id, pattern: source.pattern, data: { id: 1 } }));
     const headers = { 'retry-deadline-ms': '1000', 'retry-expires-at': `1 ${id}` };
-    channel.sendToQueue(source.options.queue, body, { headers, replyTo: 'nobody' });
+    channel.sendToQueue(source.options.queue, body, {
+      headers,
+      replyTo: 'nobody',
+      correlationId: id,
+    });
     return channel.waitForConfirms();
   });
   await acked(1);
