@@ -105,6 +105,9 @@ function closeOnceIdle(prototype: any) {
     await untilIdle(this.server ?? this.client);
     // A server says that it listens before its `consume` is answered. This is answered after it.
     if (this.server?.isConnected()) await this.channel.checkQueue(this.queue);
+    // A reply may have been sent since, and nobody awaits its confirmation.
+    for (const { _messages, _unconfirmedMessages } of (this.server ?? this.client)?._channels ?? [])
+      for (const message of [..._messages, ..._unconfirmedMessages]) message.reject = () => {};
     return close.call(this);
   };
 }
