@@ -49,15 +49,11 @@ export class Plan {
   dependencyOf(self: unknown, args: unknown[]): Dependency | Dependency[] {
     if (this.fixed) return this.fixed;
     const answer = (this.policy.dependency as () => unknown).apply(self, args as []);
-    const setting = this.setting.child('dependency()');
-    const names = [
-      readDependencyNames(
-        refusePromise(answer, `The dependency function of ${this.name}`),
-        setting,
-      ),
-    ].flat();
+    refusePromise(answer, `The dependency function of ${this.name}`);
+    const names = readDependencyNames(answer, this.setting.child('dependency()'));
+    if (typeof answer === 'string') return this.named(names as string);
     // The next attempt may be given another list, so even a list of one must keep a key where it went.
-    return Array.isArray(answer) ? names.map((name) => this.named(name)) : this.named(names[0]);
+    return [names].flat().map((name) => this.named(name));
   }
 
   named(dependency: string): Dependency {
