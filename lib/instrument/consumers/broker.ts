@@ -5,7 +5,7 @@ export interface Broker<Context = unknown> {
   /** Whether it sends a message again unless that is settled. */
   readonly keepsMessages: boolean;
   /** Whether a rejected message is known to be kept somewhere. */
-  readonly hasDeadLetters?: boolean;
+  readonly keepsRejected?: boolean;
   /** Whether Nest acks when a handler returns, and has the message sent again when it throws. */
   readonly acksOnReturn?: boolean;
   /** For the log: where a message that keeps failing could go instead. */

@@ -149,9 +149,9 @@ export class ConsumedMessage extends Delivery {
     if (kind === 'permanent' || classify(failed.error).kind === 'permanent')
       return 'its error is permanent';
     // An outage is no fault of the message's, so it waits for that to end.
-    if (retried && (kind === 'unknown' || broker.hasDeadLetters)) return 'its retries have failed';
+    if (retried && (kind === 'unknown' || broker.keepsRejected)) return 'its retries have failed';
     const isPoison = kind === 'unknown' && broker.wasDeliveredBefore?.(this.context);
-    return isPoison && broker.hasDeadLetters ? 'it has failed again' : undefined;
+    return isPoison && broker.keepsRejected ? 'it has failed again' : undefined;
   }
 
   /** A bad deploy makes every message fail for good, so none may be dropped for that. */

@@ -29,12 +29,12 @@ export function rabbitMqDeliveries(server: object): Broker<Context> {
   });
   const exchange =
     queueOptions.deadLetterExchange ?? queueOptions.arguments?.['x-dead-letter-exchange'];
-  const hasDeadLetters = exchange !== undefined || options.nackOnInternalError === true;
+  const keepsRejected = exchange !== undefined || options.nackOnInternalError === true;
   return {
     keepsMessages: true,
-    hasDeadLetters,
+    keepsRejected,
     // A queue that the broker has named does not outlast its consumer.
-    deadLetters: hasDeadLetters || !queue ? undefined : deadQueueOf(server as Server),
+    deadLetters: keepsRejected || !queue ? undefined : deadQueueOf(server as Server),
     advice: 'give the queue a deadLetterExchange, or the handler a fallback',
     expectsReply,
     wasDeliveredBefore: (context) => context.getMessage().fields.redelivered,
