@@ -25,7 +25,7 @@ export function logEvents(runtime: Runtime): void {
     if (!said && !advised) return;
     window.advance();
     if (said && !rations[said[0]].write(said[1])) window.endInTime();
-    if (advised && !advice.give(advised, event.method)) window.endInTime();
+    if (advised && !advice.give(advised, event)) window.endInTime();
   });
 
   // After its shutdown hooks Nest ends the process by a signal, which runs no 'exit' listener.

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 
 const FOR_USERS =
-  /^(dist\/(esm|cjs)\/.+\.(js|d\.ts)|(dist\/cjs\/)?package\.json|(README|CHANGELOG)\.md|LICENSE)$/;
+  /^(dist\/(esm|cjs)\/.+\.(js|d\.ts)|docs\/[\w-]+\.(md|svg|txt|yml)|(dist\/cjs\/)?package\.json|(README|CHANGELOG)\.md|LICENSE)$/;
 
 export async function checkTarball(clone, { sources, files, manifest }) {
   assert.deepEqual(
@@ -9,6 +9,7 @@ export async function checkTarball(clone, { sources, files, manifest }) {
     [],
   );
   assert.ok(files.includes('CHANGELOG.md'), 'The tarball has no changelog.');
+  assert.ok(files.includes('docs/why-not-retried.md'), 'The log points to a page that it lacks.');
   const { peerDependencies, peerDependenciesMeta } = manifest;
   const required = Object.keys(peerDependencies).filter((name) => !peerDependenciesMeta[name]);
   assert.deepEqual(required, ['@nestjs/common', '@nestjs/core', 'reflect-metadata', 'rxjs']);

@@ -415,6 +415,9 @@ export function deferredContract(server: () => TestServer) {
         }),
       );
       expect(logs.join()).toContain(`Orders.notify left the dead letter ${letter.id}`);
+      expect(logs.join()).toContain(
+        '404). See nestjs-retryable/docs/why-not-retried.md#notretryable',
+      );
       expect(JSON.stringify([events, logs])).not.toContain('secret');
     });
 

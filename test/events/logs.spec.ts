@@ -43,7 +43,7 @@ it('tells the story of a call', async () => {
     'log price failed on attempt 1 with Error 503; retrying in 250 ms',
     'log price succeeded after 2 attempts',
     'log stock failed on attempt 1 with Error ECONNRESET; retrying in 0 ms',
-    'warn stock gave up after 2 attempts: no attempts are left (Error ECONNRESET); its fallback runs',
+    'warn stock gave up after 2 attempts: no attempts are left (Error ECONNRESET); its fallback runs. See nestjs-retryable/docs/why-not-retried.md#exhausted',
   ]);
 });
 
@@ -68,7 +68,7 @@ it('reports circuits, budgets and faulty options', async () => {
   expect(lines).toEqual(
     expect.arrayContaining([
       'warn The circuit of orders is open: calls are refused',
-      'warn orders was not run: the circuit is open (CircuitOpenError)',
+      'warn orders was not run: the circuit is open (CircuitOpenError). See nestjs-retryable/docs/why-not-retried.md#circuitopen',
       'log The circuit of orders is closed: calls go through',
       'warn The retry budget of stock is spent: retries wait or give up',
       'warn tax has a faulty onRetry function, which failed with TypeError',
@@ -120,7 +120,7 @@ describe('when nothing more happens', () => {
     expect([timer.hasRef(), jest.getTimerCount(), lines.length]).toEqual([false, 0, 3]);
     ring();
     expect(lines.slice(3)).toEqual([
-      'warn execute gave up after 1 attempt: no attempts are left (Error) [the latest of 7 not shown in the last 5 s]',
+      'warn execute gave up after 1 attempt: no attempts are left (Error) [the latest of 7 not shown in the last 5 s]. See nestjs-retryable/docs/why-not-retried.md#exhausted',
     ]);
   });
 

@@ -1,5 +1,7 @@
 import type { Logger } from '@nestjs/common';
+import type { DeadLetterReason } from '../../metrics/events.js';
 import { WINDOW_SECONDS } from './log-window.js';
+import { pointerTo } from './pointer.js';
 
 const MOST_LINES = 5;
 const MOST_LINES_PER_SUBJECT = 3;
@@ -13,6 +15,9 @@ export interface Line {
   kind: string;
   /** The method or dependency. */
   subject: string;
+  /** Why the call stopped, if the line is about one that did. */
+  reason?: DeadLetterReason;
+  /** Called only if the line is written. */
   text(): string;
 }
 
@@ -20,6 +25,11 @@ interface Tally {
   written: number;
   hidden: number;
   latest: Line;
+}
+
+function inFull(line: Line, note: string = ''): string {
+  const text = line.text() + note;
+  return line.reason ? `${text}. ${pointerTo(line.reason)}` : text;
 }
 
 /** Writes the first few lines of a window, and counts the others for its end. */
@@ -39,7 +49,7 @@ export class LineRation {
     if (tally && this.written < MOST_LINES && tally.written < MOST_LINES_PER_SUBJECT) {
       this.written++;
       tally.written++;
-      this.logger[line.level](line.text());
+      this.logger[line.level](inFull(line));
       return true;
     }
     if (tally) {
@@ -65,7 +75,7 @@ export class LineRation {
     const span = `in the last ${WINDOW_SECONDS} s`;
     for (const { hidden, latest } of busiest) {
       rest.set(latest.kind, rest.get(latest.kind)! - hidden);
-      log(`${latest.text()} [the latest of ${hidden} not shown ${span}]`);
+      log(inFull(latest, ` [the latest of ${hidden} not shown ${span}]`));
     }
     const counts = [...rest].filter(([, hidden]) => hidden > 0);
     if (counts.length === 0) return;

@@ -29,9 +29,10 @@ export function lineFor(event: RetryEvent): [Topic, Line] | undefined {
   // `SharedLimitsModule` logs this itself, with the cause.
   if (event.type === 'sharing') return undefined;
   const subject = event.method;
+  const reason = 'reason' in event ? event.reason : undefined;
   const line = (topic: keyof typeof LEVELS, kind: string, news: () => string): [Topic, Line] => [
     topic,
-    { level: LEVELS[topic], kind, subject, text: () => `${subject} ${news()}` },
+    { level: LEVELS[topic], kind, subject, reason, text: () => `${subject} ${news()}` },
   ];
   switch (event.type) {
     case 'retry':
@@ -50,7 +51,7 @@ export function lineFor(event: RetryEvent): [Topic, Line] | undefined {
       });
     case 'deadLetter':
       return line('deadLetters', 'dead letters', () => {
-        const { jobId, reason, attempts, error } = event;
+        const { jobId, attempts, error } = event;
         return `left the dead letter ${jobId}: ${reason} (attempts: ${attempts}, last error: ${describe(error)})`;
       });
   }

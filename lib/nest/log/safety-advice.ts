@@ -1,6 +1,8 @@
 import type { Logger } from '@nestjs/common';
 import type { WriteKind } from '../../classify/classification.js';
 import type { CallStopped, SafetyRule } from '../../metrics/events.js';
+import type { StopReason } from '../../metrics/stop-reason.js';
+import { pointerTo } from './pointer.js';
 
 const DECLARE = 'set idempotent: true';
 
@@ -38,36 +40,44 @@ export function adviceFor({ withheldBy, write }: CallStopped): string | undefine
 
 const MOST_LINES = 3;
 
+/** The methods that one piece of advice is for. */
+interface Audience {
+  reason: StopReason;
+  advised: Set<string>;
+  postponed: string[];
+}
+
 /** Says once per method why a safety rule withheld a retry. In a flood, methods share a line. */
 export class SafetyAdvice {
   private written = 0;
-  private readonly advised = new Set<string>();
-  private readonly postponed = new Map<string, string[]>();
+  private readonly audiences = new Map<string, Audience>();
 
   constructor(private readonly logger: Logger) {}
 
   /** False if the advice is put off until the window ends. */
-  give(advice: string, method: string): boolean {
-    const key = `${advice} ${method}`;
-    if (this.advised.has(key)) return true;
-    this.advised.add(key);
+  give(advice: string, { method, reason }: CallStopped): boolean {
+    let audience = this.audiences.get(advice);
+    if (!audience)
+      this.audiences.set(advice, (audience = { reason, advised: new Set(), postponed: [] }));
+    if (audience.advised.has(method)) return true;
+    audience.advised.add(method);
     if (this.written++ < MOST_LINES) {
-      this.write(advice, [method]);
+      this.write(advice, [method], reason);
       return true;
     }
-    if (!this.postponed.get(advice)?.push(method)) this.postponed.set(advice, [method]);
+    audience.postponed.push(method);
     return false;
   }
 
   summarize(): void {
-    const postponed = [...this.postponed];
     this.written = 0;
-    this.postponed.clear();
-    for (const [advice, methods] of postponed) this.write(advice, methods);
+    for (const [advice, { postponed, reason }] of this.audiences) {
+      if (postponed.length > 0) this.write(advice, postponed.splice(0), reason);
+    }
   }
 
-  private write(advice: string, methods: string[]): void {
+  private write(advice: string, methods: string[], reason: StopReason): void {
     const subject = methods.length > 1 ? `Each of ${methods.join(', ')}` : methods[0];
-    this.logger.warn(`${subject} was not retried: ${advice}`);
+    this.logger.warn(`${subject} was not retried: ${advice} ${pointerTo(reason)}`);
   }
 }
