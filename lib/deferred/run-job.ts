@@ -38,7 +38,7 @@ export type Move =
 /** Takes a job once round the retry loop, and leaves the loop where it would wait. */
 export async function runJob(active: ActiveJob): Promise<Move> {
   const { job, handler } = active;
-  const { attempts, since, waitMs, failover } = currentProgress(job);
+  const { attempts, since, waitMs, skippedMs = 0, failover } = currentProgress(job);
   const { plan, instance, method } = handler;
   const call = new Call(plan, instance, method, [], followPromise, true);
   Object.assign(call, { attempts, idempotencyKey: job.id, lastWaitMs: waitMs });
@@ -59,9 +59,11 @@ export async function runJob(active: ActiveJob): Promise<Move> {
   }
 
   let move: Move | undefined;
-  const requeue = (waitMs: number, error: unknown): never => {
+  const requeue = (waitMs: number, error: unknown, plannedMs = waitMs): never => {
     const ms = call.attempts > attempts ? waitMs : Math.max(waitMs, waitByAge(since, 0));
-    move = { to: 'wait', ms, progress: { ...progressAfter(error), waitMs } };
+    const skipped = skippedMs + plannedMs - waitMs || undefined;
+    const progress = { ...progressAfter(error), waitMs: plannedMs, skippedMs: skipped };
+    move = { to: 'wait', ms, progress };
     // The next attempt will be another process's. What is left of this one must know that it exists.
     call.attempts++;
     call.finish();
@@ -69,7 +71,7 @@ export async function runJob(active: ActiveJob): Promise<Move> {
   };
   call.scheduler = {
     restore,
-    wait: (waitMs) => requeue(waitMs, call.failure!.value),
+    wait: (waitMs) => requeue(waitMs, call.failure!.value, call.lastWaitMs),
     beforeStop(why, { value }) {
       const interrupted = why === 'cancelled' || isOwedToShutdown(plan, value);
       // That this process is going away says nothing of the job, which another can take up.
@@ -85,7 +87,7 @@ export async function runJob(active: ActiveJob): Promise<Move> {
   // Before the method can change them: its next attempt will be given them afresh.
   leftovers.keys.read(call.args);
   try {
-    await storage.run(undefined, run, call, Math.max(0, Date.now() - since));
+    await storage.run(undefined, run, call, Math.max(0, Date.now() - since) + skippedMs);
   } catch (error) {
     // An error that the loop has not judged must not pass for a success, which would delete the job.
     if (!move) throw error;

@@ -30,6 +30,8 @@ export interface Progress {
   since: number;
   /** The wait after the last attempt. */
   waitMs?: number;
+  /** The waits that `RetryTestingModule` has skipped, which still count against `totalTimeout`. */
+  skippedMs?: number;
   /** With a list of dependencies: that of the last attempt, and whether a keyed write keeps it there. */
   failover?: FailoverProgress;
   /** Set once the job is a dead letter. */
