@@ -1,20 +1,29 @@
-// Type-checks every `ts` example of the manual as a module of its own, and checks the links.
+// Type-checks every `ts` example of the manual as a module of its own, checks the links, and checks
+// that each recipe is the file that its test runs.
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { tsc } from './tsc.js';
 
 const EXAMPLES = '.cache/examples';
+const EXAMPLE = /^ *```(?:ts|typescript)\n(.*?)^ *```/gms;
+const RECIPES = { page: 'docs/recipes.md', folder: 'test/recipes' };
 const pages = [...readdirSync('.'), ...readdirSync('docs').map((name) => `docs/${name}`)].filter(
   (name) => name.endsWith('.md'),
 );
 const read = (page) => readFileSync(page, 'utf8');
 
+const slug = (heading) =>
+  heading
+    .toLowerCase()
+    .replace(/[^\w -]/g, '')
+    .replaceAll(' ', '-');
+
+function fail(message) {
+  console.error(message);
+  process.exitCode = 1;
+}
+
 function anchorsOf(page) {
-  const slug = (heading) =>
-    heading
-      .toLowerCase()
-      .replace(/[^\w -]/g, '')
-      .replaceAll(' ', '-');
   return Array.from(read(page).matchAll(/^#+ (.+)$/gm), ([, heading]) => slug(heading));
 }
 
@@ -22,14 +31,28 @@ function checkLinks(page) {
   for (const [, path, anchor] of read(page).matchAll(/\]\(([^):#\s]*)(?:#([^)]+))?\)/g)) {
     const target = path ? join(dirname(page), path) : page;
     if (existsSync(target) && (!anchor || anchorsOf(target).includes(anchor))) continue;
-    console.error(`${page}: the link to ${path}${anchor ? `#${anchor}` : ''} leads nowhere`);
-    process.exitCode = 1;
+    fail(`${page}: the link to ${path}${anchor ? `#${anchor}` : ''} leads nowhere`);
+  }
+}
+
+/** The code under "## An email" must be `an-email.ts`, and have a spec of that name. */
+function checkRecipes({ page, folder }) {
+  for (const section of read(page).split(/^## /m).slice(1)) {
+    const [heading] = section.split('\n');
+    const path = join(folder, slug(heading));
+    const code = Array.from(section.matchAll(EXAMPLE), ([, block]) => block).join('');
+    if (!existsSync(`${path}.ts`) || read(`${path}.ts`) !== code) {
+      fail(`${page}: the code of "${heading}" must be the same as ${path}.ts`);
+    }
+    if (!existsSync(`${path}.spec.ts`) && !existsSync(`${path}.services.spec.ts`)) {
+      fail(`${page}: "${heading}" has no test. Add ${path}.spec.ts`);
+    }
   }
 }
 
 function extractExamples(page) {
   const text = read(page);
-  for (const { 1: code, index } of text.matchAll(/^ *```(?:ts|typescript)\n(.*?)^ *```/gms)) {
+  for (const { 1: code, index } of text.matchAll(EXAMPLE)) {
     // Padded, so that an error's line number is the page's.
     const line = text.slice(0, index).split('\n').length;
     const name = `${page.replaceAll('/', '-')}-${line}.ts`;
@@ -40,6 +63,7 @@ function extractExamples(page) {
 rmSync(EXAMPLES, { recursive: true, force: true });
 mkdirSync(EXAMPLES, { recursive: true });
 pages.forEach(checkLinks);
+checkRecipes(RECIPES);
 pages.forEach(extractExamples);
 const count = readdirSync(EXAMPLES).length;
 const compilerOptions = {
