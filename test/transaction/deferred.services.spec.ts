@@ -4,7 +4,7 @@ import { Injectable } from '@nestjs/common';
 import { Retryable, RetryContext } from 'nestjs-retryable';
 import pg from 'pg';
 import { closeLater } from '../classify/loopback.js';
-import { gate, startApp } from '../deferred/queue-app.js';
+import { eventually, gate, startApp } from '../deferred/queue-app.js';
 import { closeAfterTest } from '../support/apps.js';
 import { startPgBouncer } from '../support/pgbouncer-server.js';
 import type { TestServer } from '../support/server-process.js';
@@ -93,12 +93,15 @@ describe.each(WAYS)('@Deferred in a transaction of %s', (_, open) => {
   });
 
   it('costs one statement', async () => {
-    const { orders, reaches } = await start({ worker: false });
+    const { orders, queue, reaches } = await start({ worker: false });
     await way.joined(async () => {
       await orders.notify();
+      // The first job opens the queue, for which BullMQ writes its version once, in the background.
+      const version = `select from bullmq.meta where queue = '${queue}' and field = 'version'`;
+      await eventually(async () => expect(await database.admin(version)).toHaveLength(1));
       const query = jest.spyOn(pg.Client.prototype, 'query');
       await orders.notify();
-      expect(query).toHaveBeenCalledTimes(1);
+      expect(query.mock.calls).toHaveLength(1);
     });
     await reaches({ waiting: 2 });
   });
