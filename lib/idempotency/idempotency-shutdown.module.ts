@@ -1,7 +1,7 @@
 import { Inject, Module, type OnApplicationShutdown, type OnModuleDestroy } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { runtimeByModules } from '../instrument/microservices/servers.js';
 import { destroyFirst } from '../instrument/nest-core/module-order.js';
+import { runtimeByModules } from '../instrument/nest-core/runtime-by-modules.js';
 import { RECORD_KEEPER, type RecordKeeper } from './record-keeper.js';
 
 /** Has results stored before any hook of the app can close the store's client. */

@@ -11,7 +11,7 @@ import { mikroOrm } from './mikro-orm/mikro-orm.js';
 import { mongodb } from './mongodb/mongodb.js';
 import { mysql2 } from './mysql2/mysql2.js';
 import { moduleOrder } from './nest-core/module-order.js';
-import { routeInterceptors } from './nest-core/route-interceptors.js';
+import { routes } from './nest-core/routes.js';
 import { scopedFactories } from './nest-core/scoped-factories.js';
 import { nodeHttp } from './node-http/node-http.js';
 import { nodeHttp2 } from './node-http2/node-http2.js';
@@ -46,7 +46,7 @@ export const INSTRUMENTS: readonly Instrument<unknown>[] = [
   nodemailer,
   microserviceServers,
   ...HTTP_SERVERS,
-  routeInterceptors,
+  routes,
   scopedFactories,
   moduleOrder,
 ];

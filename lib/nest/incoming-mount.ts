@@ -2,12 +2,10 @@ import { Inject, Injectable, type OnApplicationShutdown, type OnModuleInit } fro
 import { ApplicationConfig, HttpAdapterHost } from '@nestjs/core';
 import type { TimeLimit } from '../context/time-limit.js';
 import { HTTP_SERVERS } from '../instrument/instruments.js';
-import { forRoutesOnly } from '../instrument/nest-core/route-interceptors.js';
 import { install } from '../instrument/registry.js';
 import { Setting } from '../settings/setting.js';
 import { settingsOf } from '../wire/options.js';
 import type { Binding } from './binding.js';
-import { RetryContextInterceptor } from './retry-context.interceptor.js';
 import { RetryErrorFilter } from './retry-error.filter.js';
 import { APP_BINDING } from './tokens.js';
 
@@ -18,17 +16,10 @@ export class IncomingMount implements OnModuleInit, OnApplicationShutdown {
     @Inject(APP_BINDING) private readonly app: Binding,
     @Inject(HttpAdapterHost) private readonly host: HttpAdapterHost,
     @Inject(ApplicationConfig) config: ApplicationConfig | undefined,
-    @Inject(RetryContextInterceptor) interceptor: RetryContextInterceptor,
   ) {
-    // An application context has none before Nest 10.1.3.
-    if (!config) return;
-    // APP_INTERCEPTOR cannot depend on an async option. This also comes before the app's own
-    // enhancers, which makes the interceptor the outermost and the filter the last resort.
-    if (settingsOf(app.runtime).mount === 'interceptor') {
-      forRoutesOnly.add(interceptor);
-      config.addGlobalInterceptor(interceptor);
-    }
-    config.addGlobalFilter(Object.assign(new RetryErrorFilter(), { httpAdapterHost: host }));
+    // An application context has no config before Nest 10.1.3. This comes before the app's own
+    // filters, which makes it the last resort.
+    config?.addGlobalFilter(Object.assign(new RetryErrorFilter(), { httpAdapterHost: host }));
   }
 
   onModuleInit(): void {

@@ -5,7 +5,7 @@ import type {
   Provider,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
-import { runtimeByModules } from '../instrument/microservices/servers.js';
+import { runtimeByModules } from '../instrument/nest-core/runtime-by-modules.js';
 import { prisma } from '../instrument/prisma/prisma.js';
 import {
   install,

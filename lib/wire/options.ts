@@ -33,7 +33,10 @@ export interface PropagationOptions {
   margin?: Duration;
   /** `false` leaves the HTTP and RPC clients untouched. Default: `true`. */
   instrument?: Switch;
-  /** `'middleware'` does without the global interceptor, in an HTTP-only app. Default: `'interceptor'`. */
+  /**
+   * `'interceptor'`, the default, also intercepts each route to give back a context that middleware
+   * has lost. `'middleware'` leaves Nest's routes untouched, and needs Express or Fastify.
+   */
   mount?: 'interceptor' | 'middleware';
 }
 

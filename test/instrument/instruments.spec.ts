@@ -3,7 +3,7 @@ import grpcCalls from '@grpc/grpc-js/build/src/client-interceptors.js';
 import { ResolvingCall } from '@grpc/grpc-js/build/src/resolving-call.js';
 import { jest } from '@jest/globals';
 import { Controller, Get, Logger, Scope } from '@nestjs/common';
-import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
+import { RouterExplorer } from '@nestjs/core/router/router-explorer.js';
 import { Module as ModuleNode } from '@nestjs/core/injector/module.js';
 import {
   BaseRpcExceptionFilter,
@@ -146,7 +146,7 @@ describe('the app starts, and says what is lost', () => {
     ['@nestjs/microservices clients', 'publish', ClientTCP.prototype, 'no flag or deadline'],
     [SERVERS, 'registerListeners', NestMicroservice.prototype, "caller's flag and deadline"],
     [SERVERS, 'catch', BaseRpcExceptionFilter.prototype, 'gRPC status'],
-    ['Nest interceptors', 'create', InterceptorsContextCreator.prototype, '@Sse routes'],
+    ['Nest routes', 'createCallbackProxy', RouterExplorer.prototype, 'does not come back'],
   ])('when %s has no %s', async (name, method, holder, lost) => {
     const { retry } = await withChanged(holder, method, boot);
     expectFailure(retry, name, method, lost);
@@ -199,7 +199,7 @@ describe('the app starts, and says what is lost', () => {
     expectFailure(app.get(RetryService), 'Nest module order', 'distance', 'hold up the shutdown');
   });
 
-  it('when Express has no handle, and the interceptor opens the context', async () => {
+  it('when Express has no handle, and the route opens the context', async () => {
     let restore!: () => void;
     const prepare = (app) => {
       const express = app.getHttpAdapter().getInstance();
@@ -209,7 +209,7 @@ describe('the app starts, and says what is lost', () => {
     };
     const { app, url } = await serve({ controllers: [Look], prepare });
     restore();
-    expectFailure(app.get(RetryService), 'express', 'handle', 'Middleware and guards');
+    expectFailure(app.get(RetryService), 'express', 'handle', 'Middleware runs outside');
     expect(await (await fetch(url)).text()).toBe('attempt 1');
   });
 

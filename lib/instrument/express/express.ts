@@ -7,7 +7,7 @@ type Handle = (request: IncomingMessage, response: ServerResponse) => void;
 export const express: Instrument<HttpServer<object>> = {
   name: 'express',
   kind: 'app',
-  lost: "Middleware and guards run outside the request's context, and with mount: 'middleware' so do routes.",
+  lost: "Middleware runs outside the request's context, and with mount: 'middleware' so do routes.",
   // An Express app is a function that calls its own `handle`, ahead of all middleware.
   install: (patches, { app, runtime }) =>
     patches.wrap<Handle>(app, 'handle', (handle, self, args) =>

@@ -1,8 +1,7 @@
-import type { Runtime } from '../../context/runtime.js';
-import { shared } from '../../settings/shared.js';
 import { watchConsumers } from '../consumers/consumers.js';
 import { answerOwnErrors, watchGrpcServer, type Catch } from '../grpc/grpc-server.js';
 import type { Instrument } from '../instrument.js';
+import { runtimeByModules } from '../nest-core/runtime-by-modules.js';
 import type { AnyMethod, Patches } from '../patch.js';
 import { brokerOfServer } from './brokers.js';
 import { describingOwnErrors } from './error-reply.js';
@@ -18,9 +17,6 @@ interface Microservice {
   /** Its name in Nest 10. */
   server?: object;
 }
-
-/** Tells whose a microservice is, by its `ModulesContainer`. */
-export const runtimeByModules = shared('runtime-by-modules', () => new WeakMap<object, Runtime>());
 
 export const microserviceServers: Instrument<Microservices> = {
   name: '@nestjs/microservices servers',

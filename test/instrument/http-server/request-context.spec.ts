@@ -10,6 +10,8 @@ import {
   Module,
   Post,
   Query,
+  Req,
+  Scope,
   UseFilters,
   UseGuards,
   UseInterceptors,
@@ -19,6 +21,7 @@ import {
 import { ApplicationConfig } from '@nestjs/core';
 import type { NestFastifyApplication } from '@nestjs/platform-fastify';
 import { RetryContext, RetryContextInterceptor } from 'nestjs-retryable';
+import { defer, of } from 'rxjs';
 import { closeAfterTest } from '../../support/apps.js';
 import { sleep } from '../../support/fake-time.js';
 import { createApp, platforms, serve } from './http-app.js';
@@ -98,25 +101,84 @@ describe.each(platforms)('on %s', (platform) => {
       expect(response.status).toBe(418);
       const stages = ['app middleware', 'module middleware', 'guard', 'pipe', 'handler', 'filter'];
       expect(seen).toEqual(Object.fromEntries(stages.map((stage) => [stage, 'held, 2 h'])));
-      const { length } = app.get(ApplicationConfig).getGlobalInterceptors();
-      expect(length).toBe(mount === 'interceptor' ? 1 : 0);
+      expect(app.get(ApplicationConfig).getGlobalInterceptors()).toEqual([]);
     },
   );
 
-  it('gives the handler its own context when middleware has swapped it for another', async () => {
-    const waiting: (() => void)[] = [];
-    const batch = (_request, _response, next) => {
-      if (waiting.push(next) === 2) for (const resume of waiting) resume();
+  describe('behind middleware that swaps one context for another', () => {
+    const batching = (app) => {
+      const waiting: (() => void)[] = [];
+      app.use((_request, _response, next) => {
+        if (waiting.push(next) === 2) for (const resume of waiting.splice(0)) resume();
+      });
     };
-    const { url } = await serve({
-      platform,
-      controllers: [Look],
-      prepare: (app) => app.use(batch),
+    const askTwo = (url: string) =>
+      Promise.all([ask(url, terms(true, 1)), ask(url, terms(false, 2))]);
+    const OWN = ['held, 1 h', 'free, 2 h'];
+
+    @Catch()
+    class Filter {
+      catch(_error: unknown, host: ArgumentsHost) {
+        host.switchToHttp().getResponse().send(`<${look()}>`);
+      }
+    }
+    @Controller()
+    class Stages {
+      @Get('handler')
+      handler() {
+        return `<${look()}>`;
+      }
+
+      @Get('observable')
+      observable() {
+        return defer(async () => `<${look()}>`);
+      }
+
+      @Get('guard')
+      @UseGuards({
+        canActivate: (context) => Boolean((context.switchToHttp().getRequest().seen = look())),
+      })
+      guard(@Req() request) {
+        return `<${request.seen}>`;
+      }
+
+      @Get('interceptor')
+      @UseInterceptors({ intercept: () => of(`<${look()}>`) })
+      interceptor() {}
+
+      @Get('filter')
+      @UseFilters(Filter)
+      filter() {
+        throw new Error('for the filter');
+      }
+    }
+    @Controller({ path: 'scoped', scope: Scope.REQUEST })
+    class Scoped extends Look {}
+
+    it.each(['handler', 'observable', 'guard', 'interceptor', 'filter', 'scoped'])(
+      'gives each request its own back: %s',
+      async (path) => {
+        const { url } = await serve({ platform, controllers: [Stages, Scoped], prepare: batching });
+
+        expect(await askTwo(`${url}/${path}`)).toEqual(OWN);
+      },
+    );
+
+    it("needs the interceptor for that with mount: 'middleware'", async () => {
+      @Controller('bound')
+      @UseInterceptors(RetryContextInterceptor)
+      class Bound extends Look {}
+      const options = { propagation: { mount: 'middleware' } } as const;
+      const { url } = await serve({
+        platform,
+        options,
+        controllers: [Look, Bound],
+        prepare: batching,
+      });
+
+      expect(await askTwo(`${url}/bound`)).toEqual(OWN);
+      expect(await askTwo(url)).not.toEqual(OWN);
     });
-
-    const answers = await Promise.all([ask(url, terms(true, 1)), ask(url, terms(false, 2))]);
-
-    expect(answers).toEqual(['held, 1 h', 'free, 2 h']);
   });
 
   it('keeps pipelined and keep-alive requests apart', async () => {
@@ -242,7 +304,7 @@ describe('without a listening app', () => {
 describe('on another platform', () => {
   const prepare = (app) => void (app.getHttpAdapter().getType = () => 'koa');
 
-  it('opens the context in the interceptor', async () => {
+  it('opens the context at the route', async () => {
     const { url } = await serve({ controllers: [Look], prepare });
 
     expect(await ask(url, terms(true, 2))).toBe('held, 2 h');

@@ -14,7 +14,7 @@ import grpcCalls from '@grpc/grpc-js/build/src/client-interceptors.js';
 import { jest } from '@jest/globals';
 import { Logger } from '@nestjs/common';
 import { APP_FILTER, APP_PIPE } from '@nestjs/core';
-import { InterceptorsContextCreator } from '@nestjs/core/interceptors/interceptors-context-creator.js';
+import { RouterExplorer } from '@nestjs/core/router/router-explorer.js';
 import {
   BaseRpcExceptionFilter,
   ClientProxy,
@@ -524,7 +524,7 @@ describe('patches', () => {
     ...clientSide(),
     Reflect.get(NestMicroservice.prototype, 'registerListeners'),
     Reflect.get(BaseRpcExceptionFilter.prototype, 'catch'),
-    Reflect.get(InterceptorsContextCreator.prototype, 'create'),
+    Reflect.get(RouterExplorer.prototype, 'createCallbackProxy'),
   ];
   const originals = all();
 
