@@ -1,7 +1,7 @@
 import { jest } from '@jest/globals';
 import type { INestApplication } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
-import { RetryMetricsService, RetryModule } from 'nestjs-retryable';
+import { RetryModule } from 'nestjs-retryable';
 import { withChannel } from '../consumers/rabbitmq-queue.js';
 import { eventually } from '../deferred/queue-app.js';
 import { startRabbitMq } from '../support/rabbitmq-server.js';
@@ -11,93 +11,103 @@ import { startDatabase, type Database } from './database.js';
 let broker: TestServer;
 let database: Database;
 let app: INestApplication;
-let closing: Promise<void> | undefined;
-const close = () => (closing ??= app.close());
+let acks: jest.SpiedFunction<() => void>;
+let published = 0;
 
+// One app for all tests, since closing it ends the recipe's pool.
 beforeAll(async () => {
-  // The recipe's pool reports each idle connection that the outage ends.
-  jest.spyOn(console, 'warn').mockImplementation(() => {});
   const id = { type: Number, primary: true, generated: true } as const;
   const columns = { id, orderId: { type: String }, cents: { type: Number } };
   await Promise.all([
     startRabbitMq().then((started) => (broker = started)),
     startDatabase({ name: 'entry', columns }).then((started) => (database = started)),
   ]);
+  const channel = await withChannel(broker.url, async (confirming) => confirming);
+  acks = jest.spyOn(Object.getPrototypeOf(Object.getPrototypeOf(channel)), 'ack');
+  // The recipe's pool reports each idle connection that an outage ends.
+  jest.spyOn(console, 'warn').mockImplementation(() => {});
+
   Object.assign(process.env, { AMQP_URL: broker.url, DATABASE_URL: database.server.url });
   const { LedgerModule, consume } = await import('./a-queue-consumer.js');
   const imports = [RetryModule.forRoot(), database.module, LedgerModule];
   const module = await Test.createTestingModule({ imports }).compile();
   app = module.createNestApplication({ logger: false });
-  // Messages that are waiting already reach the handler before the app has started.
-  await sizeOf('ledger');
-  await publish(paid('backlog'), paid('backlog'));
+  await publish('backlog');
+  await publish('backlog');
   await consume(app);
-  await isBooked('backlog');
+  await allAcked();
   await app.init();
 }, 120_000);
 
 afterAll(async () => {
-  if (app) await close();
+  await app?.close();
   await Promise.all([broker?.stop(), database?.stop()]);
 });
 
-const paid = (orderId: string) => ({ orderId, cents: 1999 });
-
-const publish = (...payloads: object[]) =>
+const publish = (orderId: string, cents: unknown = 1999) =>
   withChannel(broker.url, async (channel) => {
-    for (const data of payloads)
-      channel.sendToQueue('ledger', Buffer.from(JSON.stringify({ pattern: 'order.paid', data })));
+    await channel.assertQueue('ledger');
+    const message = { pattern: 'order.paid', data: { orderId, cents } };
+    channel.sendToQueue('ledger', Buffer.from(JSON.stringify(message)));
+    published++;
     await channel.waitForConfirms();
   });
 
-const sizeOf = (queue: string) =>
-  withChannel(broker.url, async (channel) => (await channel.assertQueue(queue)).messageCount);
+/** A message that is moved to `ledger.dead` is acked too, once its copy is there. */
+const allAcked = () => eventually(() => expect(acks).toHaveBeenCalledTimes(published));
 
-const drain = (queue: string) =>
-  withChannel(broker.url, async (channel) => {
-    const orders: string[] = [];
-    for (let message; (message = await channel.get(queue, { noAck: true }));)
-      orders.push(JSON.parse(message.content.toString()).data.orderId);
-    return orders;
+/** Waits for the consumer, and takes the dead letters off their queue. */
+async function outcomeOf(orderId: string) {
+  await allAcked();
+  const dead = await withChannel(broker.url, async (channel) => {
+    await channel.assertQueue('ledger.dead');
+    return (await channel.purgeQueue('ledger.dead')).messageCount;
   });
+  return { entries: await database.db.manager.countBy('entry', { orderId }), dead };
+}
 
-const entriesOf = (orderId: string) => database.db.manager.countBy('entry', { orderId });
-const isBooked = (orderId: string) =>
-  eventually(async () => expect(await entriesOf(orderId)).toBe(1));
-const retries = () => app.get(RetryMetricsService).get('Ledger.paid').retries;
+const BOOKED = { entries: 1, dead: 0 };
 
-// One story, since the recipe has one queue and one pool. The counts are final only after the close.
-it('books each order once through duplicates, a lost connection, a poison message and an outage', async () => {
-  await publish(paid('duplicated'), paid('duplicated'));
-  await isBooked('duplicated');
-  await publish(paid('duplicated'));
+it('books a backlog once, though it arrives before the app has started', async () => {
+  expect(await outcomeOf('backlog')).toEqual(BOOKED);
+});
 
+it('acks a duplicate without running it', async () => {
+  await publish('a');
+  expect(await outcomeOf('a')).toEqual(BOOKED);
+  await publish('a');
+  expect(await outcomeOf('a')).toEqual(BOOKED);
+});
+
+it('retries a transaction that loses its connection', async () => {
   database.proxy.next(/INSERT INTO "entry"/, 'dropReply');
-  await publish(paid('interrupted'));
-  await isBooked('interrupted');
-  expect(retries()).toBe(1);
+  await publish('b');
+  expect(await outcomeOf('b')).toEqual(BOOKED);
+  expect(database.proxy.clear()).toBe(0);
+});
 
-  await publish({ orderId: 'poison', cents: 'many' }, paid('behind'));
-  await isBooked('behind');
-  await eventually(async () => expect(await sizeOf('ledger.dead')).toBe(1));
+it('moves a poison message aside, and goes on', async () => {
+  await publish('poison', 'many');
+  expect(await outcomeOf('poison')).toEqual({ entries: 0, dead: 1 });
+  await publish('c');
+  expect(await outcomeOf('c')).toEqual(BOOKED);
+});
 
-  await database.server.kill();
-  await publish(paid('held'));
-  await eventually(async () => expect(await sizeOf('ledger')).toBe(0));
-  await database.server.restart();
-  await isBooked('held');
-
-  // The consumer cannot know that this one has committed. Sent back, it gets the stored failure.
+it('moves a message aside whose COMMIT got no reply, also when it is sent back', async () => {
   database.proxy.next(/COMMIT/, 'dropReply');
-  await publish(paid('in doubt'));
-  await eventually(async () => expect(await sizeOf('ledger.dead')).toBe(2));
-  await publish(paid('in doubt'));
-  await eventually(async () => expect(await sizeOf('ledger.dead')).toBe(3));
+  await publish('d');
+  expect(await outcomeOf('d')).toEqual({ entries: 1, dead: 1 });
+  await publish('d');
+  expect(await outcomeOf('d')).toEqual({ entries: 1, dead: 1 });
+});
 
-  await close();
-  const orders = ['backlog', 'duplicated', 'interrupted', 'poison', 'behind', 'held', 'in doubt'];
-  expect(await Promise.all(orders.map(entriesOf))).toEqual([1, 1, 1, 0, 1, 1, 1]);
-  // A message that was never acked would be back in the queue by now.
-  expect(await drain('ledger')).toEqual([]);
-  expect(await drain('ledger.dead')).toEqual(['poison', 'in doubt', 'in doubt']);
+it('holds a message while the database is down', async () => {
+  await database.server.kill();
+  await publish('e');
+  await withChannel(broker.url, (channel) =>
+    eventually(async () => expect((await channel.checkQueue('ledger')).messageCount).toBe(0)),
+  );
+  expect(acks).toHaveBeenCalledTimes(published - 1);
+  await database.server.restart();
+  expect(await outcomeOf('e')).toEqual(BOOKED);
 });
