@@ -4,6 +4,8 @@
 //
 // Each subject is a consumer process with a queue or subject of its own, and a handler that does no
 // work. This process sends with Nest's client and without the library. The subjects take turns.
+// They share the cores with the client and the broker, so a share can move by ten points or more between
+// runs. RabbitMQ has manual ack and a prefetch of 100, and `@Idempotent` has the memory store.
 import 'reflect-metadata';
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { fork } from 'node:child_process';

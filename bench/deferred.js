@@ -2,6 +2,7 @@
 // Each round stores JOBS calls from CONCURRENCY callers, and ends when a worker in the same process
 // has run them all. The two subjects take turns, each in a process of its own: on Node 20 an
 // AsyncLocalStorage slows every promise of its process, and raw BullMQ needs none.
+// A figure is the median of the rounds, which range over about 15 points either way.
 import { fork } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';

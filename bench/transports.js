@@ -4,6 +4,7 @@
 //
 // Each subject is a process of its own, since the module patches clients process-wide, and holds both
 // the client and the server. The subjects take turns, so that the machine's drift reaches all alike.
+// A figure is the median of the rounds, in processor time for each call to an echo handler.
 import 'reflect-metadata';
 import { fork } from 'node:child_process';
 import { once } from 'node:events';

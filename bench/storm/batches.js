@@ -1,3 +1,9 @@
+// Batches that are sent at once, and a sound host beside dead ones. A batch may lose one point more than
+// plain retry, which is in brackets.
+//
+// Calls that begin while others end are no batch, and nor are batches that follow each other within a
+// backoff: both are held as steady traffic is. Each host has an allowance, which costs load when all fail
+// together. With more than 31 dead hosts, a sound one may have to share its allowance with them.
 import { check, printTable, times, whole } from '../report.js';
 import { besidePlain, compare, grid, shares } from './compare.js';
 import { simulate } from './run.js';

@@ -1,3 +1,14 @@
+// The adaptive bulkhead beside models of three published limiters, then in other settings, then over HTTP.
+// `overload-scenarios.js` defines the server, the capacity used and the recovery.
+//
+// The rule's constants were chosen on a lighter model of the first two overloads, and of 2, 10 and 50
+// workers, 1.2x to 10x load, several callers, and timeouts of 1.25 to 30 times the work. So the other
+// settings are mostly new points within that range. Only 200 workers, 5 ms of work and the 40x timeout lie
+// outside it.
+//
+// Two of them miss the target for recovery, and fail the run. With 2 s of work, the one attempt that finds
+// the backlog gone itself takes that long. With a timeout of 1.5 times the work, rounds are often late at
+// any load.
 import { writeFileSync } from 'node:fs';
 import { check, mean, percent, printTable } from '../report.js';
 import { drawChart } from './chart.js';

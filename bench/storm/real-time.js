@@ -1,3 +1,8 @@
+// Four scenarios over HTTP on loopback, each beside its simulation, to show how far that can be trusted.
+//
+// The overloaded server works through one queue at 200 requests a second, abandoned ones included. It gets
+// 300 calls a second for 10 s and then 100; recovery runs from then to the last call that fails. Sending
+// 1,000 real requests takes time, so fewer retries fall inside the blip than in the simulation.
 import { check, percent, printTable, times } from '../report.js';
 import { runOnLoopback, simulate } from './run.js';
 import { batchIntoBlip, growingQueue, outage, slowTail } from './scenarios.js';

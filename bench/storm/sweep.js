@@ -1,3 +1,9 @@
+// The budget at other rates, shares of failures and lengths of blip, with plain retry in brackets.
+//
+// Under steady traffic it takes about 40% of failures for an overload, and then gives up calls that plain
+// retry would save. A dependency that counts as overloaded is sent only about 18 times `burst` of a backlog
+// at once. Beyond its burst, a batch is lost if a success takes longer than the remaining backoffs and the
+// 5 s of overtime.
 import { check, printTable, times } from '../report.js';
 import { compare, grid } from './compare.js';
 import { simulate } from './run.js';

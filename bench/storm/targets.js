@@ -1,3 +1,6 @@
+// The budget beside models of three published ones, with the same attempts and backoff. `subjects.js` has
+// their parameters. The overloaded server answers its capacity in each 100 ms, and sheds the rest. A target
+// must hold for the worst seed.
 import { writeFileSync } from 'node:fs';
 import { drawChart } from './chart.js';
 import { check, mean, percent, printTable, times } from '../report.js';
