@@ -1,4 +1,5 @@
 import type { RedisOptions } from 'bullmq';
+import { isObject } from '../classify/field.js';
 import { readOptions, readRecord, type Readers } from '../settings/read-options.js';
 import {
   type Duration,
@@ -126,7 +127,7 @@ const readContext: Reader<JobContext> = (value, setting) => {
 
 /** A URL under a wrong name is refused, and its password must not be shown. */
 function withoutStrayValues(options: unknown, known: object): unknown {
-  if (typeof options !== 'object' || options === null) return options && HIDDEN;
+  if (!isObject(options)) return options && HIDDEN;
   return Object.fromEntries(
     Object.entries(options).map(([key, value]) => [key, key in known ? value : HIDDEN]),
   );
@@ -175,7 +176,7 @@ function connectionReader(urlOption: string, schemes: string[]): Reader<Record<s
       if (!schemes.includes(scheme?.toLowerCase())) reject('not such a URL');
       return checked({ [urlOption]: scheme.toLowerCase() + rest });
     }
-    if (typeof value !== 'object' || value === null || Array.isArray(value)) {
+    if (!isObject(value) || Array.isArray(value)) {
       return reject('neither a string nor an options object');
     }
     if ('connect' in value) reject('a client, but the queue opens and closes its own connections');

@@ -2,7 +2,7 @@ import { Inject, Injectable } from '@nestjs/common';
 import type { Job, Queue } from 'bullmq';
 import { readOptions } from '../settings/read-options.js';
 import { numberReader, readName, type Numeric } from '../settings/readers.js';
-import { Setting } from '../settings/setting.js';
+import { Setting, type Reader } from '../settings/setting.js';
 import { toDeadLetter, type DeadLetter } from './dead-letter.js';
 import { DEFERRED_QUEUE, type DeferredQueue } from './deferred-queue.js';
 import type { Producer } from './producer.js';
@@ -25,16 +25,12 @@ export interface DeadLetterPage {
   limit?: Numeric;
 }
 
-const pageReaders = {
-  offset: numberReader(
-    'a whole number from 0 to 1000000000',
-    (n) => Number.isInteger(n) && n >= 0 && n <= 1e9,
-  ),
-  limit: numberReader(
-    'a whole number from 1 to 1000',
-    (n) => Number.isInteger(n) && n >= 1 && n <= 1000,
-  ),
-};
+const rangeReader = (least: number, most: number): Reader<number> =>
+  numberReader(
+    `a whole number from ${least} to ${most}`,
+    (n) => Number.isInteger(n) && n >= least && n <= most,
+  );
+const pageReaders = { offset: rangeReader(0, 1e9), limit: rangeReader(1, 1000) };
 
 /** On Redis any other id could name one of the queue's own keys, such as 'wait'. */
 const JOB_ID = /^[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}$/;

@@ -70,11 +70,9 @@ export class Dependencies {
 
   /** Throws if it asks to share a limit, and there is nothing to share it through. */
   checkSharing({ settings, setting }: Declaration): void {
-    if (
-      this.fleet ||
-      !(settings.rateLimit && 'shared' in settings.rateLimit && settings.rateLimit.shared)
-    )
-      return;
+    const { rateLimit } = settings;
+    const isShared = rateLimit && 'shared' in rateLimit && rateLimit.shared;
+    if (!isShared || this.fleet) return;
     const fix =
       "Import SharedLimitsModule.forRoot({ redis }) from 'nestjs-retryable/shared', or leave it out for a limit in each process.";
     setting.child('rateLimit').child('shared').reject(true, fix);

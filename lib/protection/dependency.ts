@@ -37,7 +37,7 @@ export class Dependency implements GateOwner {
     readonly name: string,
     readonly alarms: Alarms,
     private readonly onChange: (change: DependencyChange) => void,
-    private readonly app: { readonly fleet?: Fleet } = {},
+    private readonly app: { readonly fleet: Fleet | undefined },
   ) {}
 
   get fleet(): Fleet | undefined {

@@ -1,3 +1,4 @@
+import { isObject } from '../classify/field.js';
 import { readOptions } from '../settings/read-options.js';
 import {
   numberReader,
@@ -33,7 +34,7 @@ const readStatus = numberReader(
 );
 
 const readCause: Reader<number | string | object> = (value, setting) => {
-  if (typeof value === 'object' && value !== null) return value;
+  if (isObject(value)) return value;
   const isCode = typeof value === 'string' && !/^\s*\d{3}\s*$/.test(value);
   return isCode ? readName(value, setting) : readStatus(value, setting);
 };

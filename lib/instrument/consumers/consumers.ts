@@ -7,11 +7,11 @@ import { FaultLog } from '../../metrics/fault-log.js';
 import { kafkaDeliveries } from '../brokers/kafka/delivery.js';
 import { rabbitMqDeliveries } from '../brokers/rabbitmq/delivery.js';
 import type { Microservices } from '../microservices/load.js';
-import { methodOf, wrapOwn, type AnyMethod, type Patches } from '../patch.js';
+import { wrapOwn, type AnyMethod, type Patches } from '../patch.js';
 import { FORGETFUL, type Broker } from './broker.js';
 import { ConsumedMessage } from './consumed-message.js';
 import { Consumer } from './consumer.js';
-import { decoratedMethodsIn, type Handler, type Modules } from './decorated-handlers.js';
+import { decoratedMethodsIn, handlersOf, type Modules } from './decorated-handlers.js';
 
 /** Gives a message its delivery, unless it needs none. */
 export type Receive = (scope: RequestScope, args: unknown[]) => ConsumedMessage | undefined;
@@ -32,8 +32,9 @@ export function watchConsumers(
   patches: Patches,
 ): void {
   const methodsOf = decoratedMethodsIn(microservice.container.getModules() as Modules);
-  const handlers = methodOf(server, 'getHandlers').call(server) as Map<unknown, Handler>;
-  const decorated = [...handlers.values()].filter((handler) => methodsOf(handler).length > 0);
+  const decorated = [...handlersOf(server).values()].filter(
+    (handler) => methodsOf(handler).length > 0,
+  );
   const broker = decorated.length > 0 ? brokerOf(nest, server) : undefined;
   if (!broker) return;
   const consumer = new Consumer(

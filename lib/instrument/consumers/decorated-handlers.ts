@@ -1,4 +1,5 @@
 import { SITES, type ListedSite } from '../../context/sites.js';
+import { methodOf } from '../patch.js';
 
 const PATTERN = 'microservices:pattern';
 const PATTERN_EXTRAS = 'microservices:pattern_extras';
@@ -12,9 +13,15 @@ export interface Modules {
 
 /** A server's handler. Further event handlers of its pattern follow in `next`. */
 export interface Handler {
+  (...args: unknown[]): unknown;
   extras?: object;
   next?: Handler;
   isEventHandler?: boolean;
+}
+
+/** By pattern. It is the server's own map, so a handler can be replaced in it. */
+export function handlersOf(server: object): Map<unknown, Handler> {
+  return methodOf(server, 'getHandlers').call(server) as Map<unknown, Handler>;
 }
 
 export function isMessageHandler({ target, key }: ListedSite): boolean {

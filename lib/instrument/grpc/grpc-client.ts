@@ -2,14 +2,13 @@ import { field, textField } from '../../classify/field.js';
 import { headerValues } from '../../classify/headers.js';
 import { readResponseSignals } from '../../classify/response-signals.js';
 import { grpcProgress, grpcStatusOf } from '../../classify/rpc.js';
-import { LastResponse } from '../../context/last-response.js';
-import { activeScope, storage, type Scope } from '../../context/scope.js';
+import { storage, type Scope } from '../../context/scope.js';
 import type { Abort } from '../../errors/errors.js';
 import { now } from '../../time/clock.js';
 import { currentSender, headersFor } from '../../wire/sender.js';
 import type { Instrument } from '../instrument.js';
 import { ignoreErrors, methodOf, type Patches } from '../patch.js';
-import { OutgoingRpc } from '../rpc/outgoing-rpc.js';
+import { noteReply, OutgoingRpc } from '../rpc/outgoing-rpc.js';
 import { GrpcCode, type GrpcMetadata } from './grpc-protocol.js';
 
 // Every client of grpc-js, Nest's among them, makes its calls through one function. We come in below
@@ -165,7 +164,7 @@ class GrpcCall extends OutgoingRpc {
     const reply = readResponseSignals(undefined, status.metadata);
     if (progress === 'answered') return this.answeredWithError(reply);
     // A server that ran out of time leaves the outcome open, but its flag still counts.
-    activeScope(this.sender)?.observe(new LastResponse(reply));
+    noteReply(this.sender, reply);
     this.failedWithoutReply(false);
   }
 }

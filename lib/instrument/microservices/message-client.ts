@@ -1,5 +1,4 @@
 import { Observable, throwError } from 'rxjs';
-import { LastResponse } from '../../context/last-response.js';
 import { refusalIn } from '../../context/refusal.js';
 import { activeScope, storage } from '../../context/scope.js';
 import { NO_REPLY } from '../../context/writes/shown-write.js';
@@ -7,6 +6,7 @@ import { beginWrite } from '../../context/writes/write.js';
 import { currentSender } from '../../wire/sender.js';
 import type { Instrument } from '../instrument.js';
 import { methodOf, viewOf, type Around } from '../patch.js';
+import { noteReply } from '../rpc/outgoing-rpc.js';
 import { watchBrokerClients } from './brokers.js';
 import { loadMicroservices, type Microservices } from './load.js';
 import {
@@ -56,7 +56,7 @@ const watchEmit: Around<Dispatch> = (emit, client, args) => {
     const write = beginWrite(sender, 'rpc');
     Promise.resolve(connection).catch(() => {
       write.retract();
-      activeScope(sender)?.observe(new LastResponse(NO_REPLY));
+      noteReply(sender, NO_REPLY);
     });
     return connection;
   };

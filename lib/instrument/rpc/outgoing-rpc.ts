@@ -6,6 +6,11 @@ import type { Abort } from '../../errors/errors.js';
 import { NO_REPLY } from '../../context/writes/shown-write.js';
 import { beginWrite, type Write } from '../../context/writes/write.js';
 
+/** The reply still counts if the sender then throws an error of its own in its place. */
+export function noteReply(sender: Scope, reply: ResponseSignals): void {
+  activeScope(sender)?.observe(new LastResponse(reply));
+}
+
 /** An RPC does not say whether it writes, so it counts as a write for as long as it has no answer. */
 export abstract class OutgoingRpc extends Dependent {
   private write: Write | undefined = undefined;
@@ -59,7 +64,7 @@ export abstract class OutgoingRpc extends Dependent {
     } else {
       this.hadNoEffect();
     }
-    activeScope(this.sender)?.observe(new LastResponse(reply));
+    noteReply(this.sender, reply);
   }
 
   protected neverSent(): void {
@@ -75,6 +80,6 @@ export abstract class OutgoingRpc extends Dependent {
   protected failedWithoutReply(unsent: boolean): void {
     if (unsent) this.neverSent();
     else this.cutOff();
-    activeScope(this.sender)?.observe(new LastResponse(NO_REPLY));
+    noteReply(this.sender, NO_REPLY);
   }
 }

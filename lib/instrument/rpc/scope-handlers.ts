@@ -1,8 +1,7 @@
 import { receivers } from '../consumers/consumers.js';
-import { methodOf, type Patches } from '../patch.js';
+import { handlersOf, type Handler } from '../consumers/decorated-handlers.js';
+import type { Patches } from '../patch.js';
 import type { MessageScope } from './message-scope.js';
-
-type Handler = ((...args: unknown[]) => unknown) & { isEventHandler?: boolean };
 
 /** Gives each run of the server's handlers the scope that `open` makes for it. */
 export function scopeHandlers(
@@ -10,7 +9,7 @@ export function scopeHandlers(
   patches: Patches,
   open: (args: unknown[], handler: Handler) => MessageScope,
 ): void {
-  const handlers = methodOf(server, 'getHandlers').call(server) as Map<string, Handler>;
+  const handlers = handlersOf(server);
   for (const [pattern, handler] of handlers) {
     const receive = receivers.get(handler);
     // A proxy, since Nest keeps a handler's options and its siblings as properties of it.
