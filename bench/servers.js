@@ -5,6 +5,7 @@ import { join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
 
 const SERVERS = ['redis', 'postgres', 'mariadb', 'mongodb', 'rabbitmq', 'nats'];
+const HELPERS = ['free-port', 'server-process', 'faulty-proxy'];
 
 export async function loadLaunchers() {
   const { default: ts } = await import('typescript');
@@ -14,7 +15,7 @@ export async function loadLaunchers() {
     join(directory, 'node_modules'),
   );
   writeFileSync(join(directory, 'package.json'), '{ "type": "module" }');
-  for (const name of ['free-port', 'server-process', ...SERVERS.map((each) => `${each}-server`)]) {
+  for (const name of [...HELPERS, ...SERVERS.map((each) => `${each}-server`)]) {
     const source = readFileSync(new URL(`../test/support/${name}.ts`, import.meta.url), 'utf8');
     writeFileSync(
       join(directory, `${name}.js`),
@@ -28,6 +29,7 @@ export async function loadLaunchers() {
   const { startMongoDb } = await load('mongodb-server.js');
   const { startRabbitMq } = await load('rabbitmq-server.js');
   const { startNats } = await load('nats-server.js');
+  const { startFaultyProxy } = await load('faulty-proxy.js');
   rmSync(directory, { recursive: true });
   return {
     redis: startRedis,
@@ -36,5 +38,6 @@ export async function loadLaunchers() {
     mongodb: startMongoDb,
     rabbitmq: startRabbitMq,
     nats: startNats,
+    faultyProxy: startFaultyProxy,
   };
 }

@@ -2,8 +2,8 @@ import { once } from 'node:events';
 import { connect, createServer } from 'node:net';
 import { HttpException } from '@nestjs/common';
 import { library } from '../calls/app.js';
-import { ANY_FAULT } from './chaos.js';
 import { countingProvider, STYLES } from './client.js';
+import { ANY_FAULT, strike } from './http-faults.js';
 import { Service } from './service.js';
 
 const backoff = library.Backoff.exponential(20);
@@ -94,9 +94,9 @@ export class Chain {
   async handle(hop, kind, id, response, provider) {
     this.handling++;
     try {
-      await this.chaos.strike(response, ANY_FAULT);
+      await strike(this.chaos, response, ANY_FAULT);
       const answer = await provider.call(kind, id);
-      await this.chaos.strike(response, hop.style ? ANY_FAULT : FAULTS_AFTER_EFFECT[kind]);
+      await strike(this.chaos, response, hop.style ? ANY_FAULT : FAULTS_AFTER_EFFECT[kind]);
       return answer;
     } catch (error) {
       throw relayed(error);

@@ -1,12 +1,15 @@
-// Five services under random faults, and one call that never gives up. Any miss fails the run.
+// Five HTTP services, writes and jobs on PostgreSQL, and a limit shared through Redis, all under random
+// faults; and one call that never gives up. Any miss fails the run. No check depends on the machine's
+// speed: a round goes on until it has seen enough, and so may outlast the time that was asked for.
 import ms from 'ms';
 import { check } from '../report.js';
+import { loadLaunchers } from '../servers.js';
 import { endless } from './endless.js';
 import { handover } from './handover.js';
 import { Soak } from './soak.js';
 
 const SHORTEST_MS = 20_000;
-const EXIT_WITHIN_MS = 30_000;
+const EXIT_WITHIN_MS = 120_000;
 
 const [duration = '10m'] = process.argv.slice(2);
 const durationMs = duration && ms(duration);
@@ -24,7 +27,16 @@ process.on('warning', (warning) => check(false, `no process warning: ${warning.m
 
 await endless();
 await handover();
-const soak = new Soak(durationMs);
+
+const launch = await loadLaunchers();
+const postgres = await launch.postgres();
+// With no file, so that a restart loses its data.
+const redis = await launch.redis({ args: ['--appendonly', 'no'] });
+const stopServers = () => Promise.all([postgres.stop(), redis.stop()]);
+// After a crash. The signals are sent before anything is awaited.
+process.once('exit', () => void stopServers());
+
+const soak = new Soak(durationMs, { postgres, redis, startProxy: launch.faultyProxy });
 await soak.run();
 
 setTimeout(() => {
@@ -35,6 +47,7 @@ setTimeout(() => {
   process.exit();
 }, EXIT_WITHIN_MS).unref();
 await soak.close();
+await stopServers();
 soak.report();
 process.once('beforeExit', () => {
   console.log(

@@ -10,6 +10,7 @@ import {
 } from '../../dist/esm/idempotency/index.js';
 import { library } from '../calls/app.js';
 import { countingProvider } from './client.js';
+import { decorate } from './decorate.js';
 
 const { RetryMetricsService, RetryModule } = library;
 const ADAPTERS = {
@@ -38,12 +39,7 @@ function controllerFor(provider, handle) {
     };
     Req()(prototype, kind, 0);
     Res({ passthrough: true })(prototype, kind, 1);
-    const descriptor = Object.getOwnPropertyDescriptor(prototype, kind);
-    Object.defineProperty(
-      prototype,
-      kind,
-      Reflect.decorate(decorators, prototype, kind, descriptor),
-    );
+    decorate(prototype, kind, decorators);
   }
   Inject(provider)(prototype, 'provider');
   Controller()(Routes);
