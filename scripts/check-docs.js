@@ -1,5 +1,5 @@
-// Type-checks every `ts` example of the manual as a module of its own, checks the links, and checks
-// that each recipe is the file that its test runs.
+// Type-checks every `ts` example of the manual as a module of its own, and checks the links, the
+// manual's length, and that each recipe is the file that its test runs.
 import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { tsc } from './tsc.js';
@@ -50,6 +50,12 @@ function checkRecipes({ page, folder }) {
   }
 }
 
+/** Counts as `wc -w` does, so code and the bars of tables count too. */
+function checkLength(name, parts, limit) {
+  const words = parts.flatMap((page) => read(page).match(/\S+/g) ?? []).length;
+  if (words > limit) fail(`${name} has ${words} words, and may have ${limit}`);
+}
+
 function extractExamples(page) {
   const text = read(page);
   for (const { 1: code, index } of text.matchAll(EXAMPLE)) {
@@ -64,6 +70,9 @@ rmSync(EXAMPLES, { recursive: true, force: true });
 mkdirSync(EXAMPLES, { recursive: true });
 pages.forEach(checkLinks);
 checkRecipes(RECIPES);
+const manual = pages.filter((page) => page === 'README.md' || page.startsWith('docs/'));
+checkLength('The manual (README.md and docs/*.md)', manual, 21_500);
+checkLength('docs/guide.md', ['docs/guide.md'], 3000);
 pages.forEach(extractExamples);
 const count = readdirSync(EXAMPLES).length;
 const compilerOptions = {
