@@ -13,14 +13,14 @@ const shared = {
 
 const BROKER_SPECS = '**/*.brokers.spec.ts';
 
-/** The brokers' specs, with Nest's packages taken from `test/older-nest/<major>`. */
+/** The specs that lean on Nest's internals, with Nest's packages taken from `test/older-nest/<major>`. */
 const onOlderNest = (major) => ({
   ...shared,
   displayName: `nest${major}`,
-  testMatch: [BROKER_SPECS],
+  testMatch: [BROKER_SPECS, '**/http-server/request-context.spec.ts'],
   moduleNameMapper: {
     ...shared.moduleNameMapper,
-    '^@nestjs/((?:common|core|microservices|testing|platform-express)(?:/.*)?)$': `<rootDir>/test/older-nest/${major}/node_modules/@nestjs/$1`,
+    '^@nestjs/((?:common|core|microservices|testing|platform-express|platform-fastify)(?:/.*)?)$': `<rootDir>/test/older-nest/${major}/node_modules/@nestjs/$1`,
   },
   globals: { NEST_MAJOR: major },
 });

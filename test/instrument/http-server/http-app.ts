@@ -28,6 +28,8 @@ export async function createApp({ platform, options, prepare, ...metadata }: App
       : new ExpressAdapter();
   const app = module.createNestApplication(adapter, { logger: false, forceCloseConnections: true });
   closeAfterTest(app);
+  // Until then, Nest 10's Fastify adapter takes no middleware.
+  if (Reflect.get(globalThis, 'NEST_MAJOR') === 10) await adapter.init();
   await prepare?.(app);
   return app.init();
 }
