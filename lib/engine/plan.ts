@@ -12,42 +12,94 @@ import type { Declaration, Dependency } from '../protection/dependency.js';
 import type { Setting } from '../settings/setting.js';
 import { refusePromise } from '../settings/user-function.js';
 
-/** All that is the same for every call of one method in one app, worked out once. */
-export class Plan {
-  readonly policy: Readonly<Policy>;
+/** What a plan has found or made in its app. */
+interface Parts {
+  readonly runtime: Runtime;
+  readonly name: string;
+  readonly layers: readonly Layer[];
+  readonly declaration: Declaration;
+  /** Undefined if it depends on the arguments. */
+  readonly fixed: Dependency | Dependency[] | undefined;
   readonly counters: Counters;
   readonly writes: MethodWrites;
+}
+
+/** All that is the same for every call of one method in one app, worked out once. */
+export class Plan {
+  readonly runtime: Runtime;
+  readonly counters: Counters;
   /** Whether the policy can end a call while its method still runs. */
   readonly abortable: boolean;
   /** The plan for calls that begin now. It is another once a named policy has been updated. */
   current: Plan = this;
-  /** Undefined if it depends on the arguments. */
-  private readonly fixed: Dependency | Dependency[] | undefined;
-  private readonly declaration: Declaration;
 
-  constructor(
-    readonly runtime: Runtime,
-    readonly name: string,
-    readonly layers: readonly Layer[],
-    readonly setting: Setting,
-    lasting: boolean = true,
+  private constructor(
+    private readonly parts: Parts,
+    readonly policy: Readonly<Policy>,
   ) {
-    const declaration = declarationOf(layers, setting, lasting);
-    runtime.dependencies.checkSharing(declaration);
-    const policy = (this.policy = declaration.settings);
     const { attemptTimeout, totalTimeout, hedge } = policy;
     this.abortable = attemptTimeout < Infinity || totalTimeout < Infinity || hedge !== false;
-    this.declaration = declaration;
+    this.runtime = parts.runtime;
+    this.counters = parts.counters;
+  }
+
+  /** Merges the layers, and tells the dependencies of them. Throws if they conflict. */
+  static declare(
+    runtime: Runtime,
+    name: string,
+    layers: readonly Layer[],
+    setting: Setting,
+    lasting: boolean = true,
+  ): Plan {
+    const declaration = declarationOf(layers, setting, lasting);
+    runtime.dependencies.checkSharing(declaration);
+    const policy = declaration.settings;
     const names = layers.includes(NOT_YET_CHOSEN) ? [] : fixedNames(policy, name);
-    const fixed = names.map((each) => runtime.dependencies.declare(each, declaration));
-    this.fixed = fixed.length > 1 ? fixed : fixed[0];
-    this.counters = runtime.counters.for(name);
-    this.writes = runtime.writesOf(this.counters);
+    const all = names.map((each) => runtime.dependencies.declare(each, declaration));
+    const fixed = all.length > 1 ? all : all[0];
+    const counters = runtime.counters.for(name);
+    const writes = runtime.writesOf(counters);
+    return new Plan({ runtime, name, layers, declaration, fixed, counters, writes }, policy);
+  }
+
+  get name(): string {
+    return this.parts.name;
+  }
+
+  get layers(): readonly Layer[] {
+    return this.parts.layers;
+  }
+
+  get setting(): Setting {
+    return this.parts.declaration.setting;
+  }
+
+  get writes(): MethodWrites {
+    return this.parts.writes;
+  }
+
+  /** While this stays the same, to declare it again would change nothing. */
+  get epoch(): number {
+    const { fixed = [] } = this.parts;
+    if (!Array.isArray(fixed)) return fixed.agreement.changes;
+    return fixed.reduce((sum, { agreement }) => sum + agreement.changes, 0);
+  }
+
+  /** Whether its dependencies are known before a call, and are never forgotten. */
+  get hasPermanentDependencies(): boolean {
+    const { fixed, runtime } = this.parts;
+    return !!fixed && [fixed].flat().every((each) => runtime.dependencies.isPermanent(each));
+  }
+
+  /** For one call, whose policy differs in nothing that a dependency is told. */
+  with(policy: Policy): Plan {
+    return new Plan(this.parts, policy);
   }
 
   /** A list is one to fail over along. Throws if the user's `dependency` function does, or gives no name. */
   dependencyOf(self: unknown, args: unknown[]): Dependency | Dependency[] {
-    if (this.fixed) return this.fixed;
+    const { fixed } = this.parts;
+    if (fixed) return fixed;
     const answer = (this.policy.dependency as () => unknown).apply(self, args as []);
     refusePromise(answer, `The dependency function of ${this.name}`);
     const names = readDependencyNames(answer, this.setting.child('dependency()'));
@@ -57,7 +109,7 @@ export class Plan {
   }
 
   named(dependency: string): Dependency {
-    return this.runtime.dependencies.keyed(dependency, this.declaration);
+    return this.runtime.dependencies.keyed(dependency, this.parts.declaration);
   }
 
   reportFault(option: OptionFailed['option'], fault: unknown): void {

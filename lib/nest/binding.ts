@@ -30,7 +30,7 @@ export class Binding {
 
   /** A plan that follows the updates of its named policy. */
   planToKeep(name: string, layers: Layer[], setting: Setting, subject: object | undefined): Plan {
-    const plan = new Plan(this.runtime, name, layers, setting);
+    const plan = Plan.declare(this.runtime, name, layers, setting);
     checkFallback(plan, subject);
     this.lasting.set(plan, subject);
     return plan;

@@ -6,7 +6,9 @@ import { GATES } from '../protection/gates.js';
 import type { Readers } from '../settings/read-options.js';
 import { readName } from '../settings/readers.js';
 import { Setting } from '../settings/setting.js';
+import { isPlain, Snapshot } from '../settings/snapshot.js';
 import { checkFallback, type Binding } from './binding.js';
+import { KeptPlans } from './kept-plans.js';
 
 export interface ExecuteOptions extends RetryableOptions {
   /** The name in metrics, and the default `dependency`. Default: the policy's name, or `'execute'`. */
@@ -26,18 +28,40 @@ const readers: Readers<Policy & { policy: PolicyChoice; name: string; signal: Ab
 
 const EXECUTE = new Setting('RetryService.execute');
 
+function readOption(key: string, value: unknown): unknown {
+  return readers[key as keyof typeof readers](value, EXECUTE.child(key));
+}
+
 /** The plans of `execute`, whose options arrive with each call. */
 export class FunctionPlans {
   private readonly byPolicy = new Map<string | undefined, Plan>();
+  private readonly byOptions = new KeptPlans(readOption);
 
   constructor(private readonly binding: Binding) {}
 
   for(options: ExecuteOptions | string | undefined): Plan {
-    if (typeof options === 'object') return this.create(options);
+    if (typeof options === 'object') return this.forObject(options);
     let plan = this.byPolicy.get(options);
     if (plan) return plan;
     this.byPolicy.set(options, (plan = this.create(options)));
     this.binding.lasting.set(plan, undefined);
+    return plan;
+  }
+
+  /** For when a named policy has changed. The plans by policy follow that by themselves. */
+  forgetOptions(): void {
+    this.byOptions.clear();
+  }
+
+  private forObject(options: ExecuteOptions): Plan {
+    if (!isPlain(options)) return this.create(options);
+    let plan = this.byOptions.find(options);
+    if (plan) {
+      checkFallback(plan, undefined);
+      return plan;
+    }
+    const snapshot = new Snapshot(options);
+    this.byOptions.keep(snapshot, (plan = this.create(snapshot.value as ExecuteOptions)));
     return plan;
   }
 
@@ -69,7 +93,7 @@ export class FunctionPlans {
       const dependency = `execute with budget ${JSON.stringify(own.budget)}`;
       layers.unshift({ source: 'budget', values: { dependency } });
     }
-    const plan = new Plan(runtime, counted, layers, setting, typeof options !== 'object');
+    const plan = Plan.declare(runtime, counted, layers, setting, typeof options !== 'object');
     checkFallback(plan, undefined);
     return plan;
   }

@@ -38,7 +38,7 @@ export function updatePolicy(
     throw error;
   }
   for (const [plan] of users)
-    plan.current = new Plan(runtime, plan.name, plan.layers, plan.setting);
+    plan.current = Plan.declare(runtime, plan.name, plan.layers, plan.setting);
   if (users.length === 0) declareAlone(layer, runtime);
 }
 

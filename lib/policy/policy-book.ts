@@ -75,7 +75,11 @@ export class PolicyBook {
 export function mergeLayers(layers: readonly Layer[], setting: Setting): Policy {
   const policy = { ...BUILT_IN_POLICY };
   for (const { values } of layers) Object.assign(policy, values);
-  if (layers.includes(NOT_YET_CHOSEN)) return policy;
+  return layers.includes(NOT_YET_CHOSEN) ? policy : checkPolicy(policy, setting);
+}
+
+/** Throws if its options, each good by itself, do not go together. */
+export function checkPolicy(policy: Policy, setting: Setting): Policy {
   if (isAdaptive(policy.bulkhead) && policy.attemptTimeout === Infinity) {
     const fix = "It tells an overload by attempts that time out: add attemptTimeout, such as '2s'.";
     setting.child('bulkhead').reject('adaptive', fix);

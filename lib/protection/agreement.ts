@@ -30,6 +30,8 @@ export interface Declaration {
  * `execute` calls, which change one by one, may: then the latest change holds.
  */
 export class Agreement {
+  /** How often a user has written something new. Between two, a declaration that comes again changes nothing. */
+  changes = 0;
   private readonly terms: Partial<Record<Key, Value>> = {};
   private readonly users = new Map<string, Declaration>();
 
@@ -58,6 +60,8 @@ export class Agreement {
     if (known && known.revision >= declaration.revision) return undefined;
     const changes = this.check(declaration);
     Object.assign(this.terms, changes);
+    const isNew = (key: Key): boolean => !isSame(declaration.written(key), known?.written(key));
+    if (changes || KEYS.some(isNew)) this.changes++;
     if (known || declaration.lasting || this.users.size < MOST_USERS)
       this.users.set(declaration.user, declaration);
     return changes;

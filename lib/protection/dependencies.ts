@@ -46,6 +46,10 @@ export class Dependencies {
     return dependency;
   }
 
+  isPermanent(dependency: Dependency): boolean {
+    return this.byName.get(dependency.name) === dependency && !this.unlist.has(dependency);
+  }
+
   /** For a name made from a call's arguments. Ask again for each attempt: it may be forgotten. */
   keyed(name: string, declaration: Declaration): Dependency {
     const dependency = this.byName.get(name) ?? this.add(name);

@@ -1,0 +1,54 @@
+/** Deeper than any valid option, and an end to an object that holds itself. */
+const MOST_LEVELS = 6;
+
+type Fields = Record<string, unknown>;
+
+/** Options as they were when it was taken, whatever becomes of the user's objects afterwards. */
+export class Snapshot {
+  /** A copy, as far as they are plain objects and arrays. Each getter has been read once. */
+  readonly value: unknown;
+  /** Undefined unless it is of a plain object. */
+  readonly keys: readonly string[] | undefined = undefined;
+  /** Those of its fields or items. */
+  readonly parts: readonly Snapshot[] | undefined = undefined;
+
+  constructor(value: unknown, level: number = 0) {
+    const partOf = (part: unknown): Snapshot => new Snapshot(part, level + 1);
+    this.value = value;
+    if (level === MOST_LEVELS) return;
+    if (Array.isArray(value)) {
+      this.parts = Array.from(value, partOf);
+      this.value = this.parts.map((part) => part.value);
+    } else if (isPlain(value)) {
+      const keys = (this.keys = Object.keys(value));
+      const parts = (this.parts = keys.map((key) => partOf(value[key])));
+      this.value = Object.fromEntries(keys.map((key, at) => [key, parts[at].value]));
+    }
+  }
+
+  /** Whether `value` says the same. An instance of a class never does, as it may have changed. */
+  matches(value: unknown): boolean {
+    if (typeof value !== 'object' || value === null) return value === this.value;
+    const { keys, parts } = this;
+    if (!parts) return false;
+    if (keys ? !isPlain(value) || !this.hasKeys(Object.keys(value)) : !isList(value, parts.length))
+      return false;
+    return parts.every((part, at) => part.matches((value as Fields)[keys ? keys[at] : at]));
+  }
+
+  /** Whether it is of an object with just these keys, in this order. */
+  hasKeys(keys: readonly string[]): boolean {
+    const own = this.keys;
+    return own?.length === keys.length && own.every((key, at) => key === keys[at]);
+  }
+}
+
+export function isPlain(value: unknown): value is Fields {
+  return (
+    typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype
+  );
+}
+
+function isList(value: object, length: number): boolean {
+  return Array.isArray(value) && value.length === length;
+}
