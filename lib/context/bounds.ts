@@ -1,5 +1,6 @@
 import type { Delivery } from './delivery.js';
 import type { Waiting } from './runtime.js';
+import type { Supervisor } from './supervisor.js';
 import type { TimeLimit } from './time-limit.js';
 
 interface Source {
@@ -28,12 +29,20 @@ export interface Bounds {
   /** The scope for whose sake requests carry the flag. */
   readonly flaggedBy?: Source & { readonly flagsUntil: number };
   readonly request?: Incoming;
+  /** A broker's message, which is the supervisor too. */
   readonly delivery?: Delivery;
+  readonly supervisor?: Source & Supervisor;
 }
 
 export const UNBOUNDED: Bounds = {};
 
 /** False once a scope that imposed part of it is over, as when a request has been answered. */
-export function stillApply({ limit, heldBy, flaggedBy, request, delivery }: Bounds): boolean {
-  return !(limit?.scope.over || heldBy?.over || flaggedBy?.over || request?.over || delivery?.over);
+export function stillApply({ limit, heldBy, flaggedBy, request, supervisor }: Bounds): boolean {
+  return !(
+    limit?.scope.over ||
+    heldBy?.over ||
+    flaggedBy?.over ||
+    request?.over ||
+    supervisor?.over
+  );
 }

@@ -1,5 +1,4 @@
 import { valuesAmong } from '../arguments/streams.js';
-import type { StopReason } from '../metrics/stop-reason.js';
 import { now } from '../time/clock.js';
 import type { Waiting } from './runtime.js';
 import { hasWritten, type WriteLog, type Writer } from './writes/write-log.js';
@@ -56,7 +55,6 @@ export abstract class Delivery {
   private settledIn: object[] | undefined = undefined;
   private turnedAwayWith: WeakSet<object> | undefined = undefined;
   private interrupted = false;
-  private lastAttempts: Set<object> | undefined = undefined;
 
   constructor(
     private readonly host: Host,
@@ -161,15 +159,6 @@ export abstract class Delivery {
     return this.turnedAwayWith?.has(error as object) === true;
   }
 
-  /** A call beneath it makes no further attempt. */
-  noteStop(method: unknown, reason: StopReason, error: unknown): void {
-    if (reason === 'cancelled' && this.isEvent && this.mustLetGo) this.interrupt();
-    if (!this.isHandler(method)) return;
-    this.stopped = { error, unsafe: reason === 'unsafeWrite' };
-    // The attempt that took the means has failed. A fallback may take them again.
-    this.forgetMeans();
-  }
-
   noteMeansTaken(): void {
     (this.takenIn ??= []).push(...this.currentOperations());
   }
@@ -217,14 +206,5 @@ export abstract class Delivery {
   /** Otherwise it may have been an interceptor, another handler, or a later message's `allUpTo`. */
   wasSettledBy(operation: object): boolean {
     return this.settledIn?.includes(operation) === true;
-  }
-
-  /** In a shutdown, a call's retry is its last. */
-  noteRetry(call: object): void {
-    if (this.closing) (this.lastAttempts ??= new Set()).add(call);
-  }
-
-  hadLastAttempt(call: object): boolean {
-    return this.timeLeftMs <= 0 || this.lastAttempts?.has(call) === true;
   }
 }

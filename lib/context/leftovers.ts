@@ -16,7 +16,7 @@ export class Leftovers {
   hasUploaded = false;
   /** A retry was about to send a stream that an earlier attempt had read, or a write with a new key. */
   refusedRetry: 'spentStream' | 'unsafeWrite' | undefined = undefined;
-  /** Those that do not count toward `maxAttempts`, since their message was held back. */
+  /** Those that do not count toward `maxAttempts`, since their supervisor has excused them. */
   excusedAttempts = 0;
   /** How often it was held back with no line to wait in. */
   looks = 0;

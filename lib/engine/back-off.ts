@@ -33,9 +33,7 @@ export function sleep(call: Call, plannedMs: number): Interruption {
   const { value, attempt } = call.failure!;
   const waitMs = call.plan.runtime.hooks?.beforeBackoff(call, plannedMs, value) ?? plannedMs;
   if (call.scheduler && !call.aborted) return call.scheduler.wait(waitMs);
-  // A shutdown has cut short the waits that were under way, and leaves no time for new ones.
-  const { delivery } = call;
-  if (waitMs > 0 && !(delivery?.closing && delivery.isEvent)) return wait(call, now() + waitMs);
+  if (waitMs > 0 && !call.supervisor?.hurried) return wait(call, now() + waitMs);
   if (attempt > 0 && call.attempts % ATTEMPTS_PER_TURN !== 0) return undefined;
   return wait(call, Infinity, undefined, (done) => {
     const immediate = setImmediate(() => done());

@@ -1,7 +1,7 @@
-import type { Delivery } from '../context/delivery.js';
 import { Leftovers } from '../context/leftovers.js';
 import type { Operation } from '../context/operation.js';
 import { activeScope, leftoversOf, storage, type Dependent, type Scope } from '../context/scope.js';
+import type { Supervisor } from '../context/supervisor.js';
 import type { MethodWrites } from '../context/writes/method-writes.js';
 import type { WriteLog } from '../context/writes/write-log.js';
 import { DeadlineExceededError, type Abort } from '../errors/errors.js';
@@ -130,9 +130,8 @@ export class Call implements Operation, Dependent {
     return this.plan.policy.detached ? undefined : activeScope(this.parent);
   }
 
-  /** The broker's message that it is made for. */
-  get delivery(): Delivery | undefined {
-    return this.above?.bounds.delivery;
+  get supervisor(): Supervisor | undefined {
+    return this.above?.bounds.supervisor;
   }
 
   get ownDeadline(): number {

@@ -24,13 +24,11 @@ function chooseAmong(call: Call, list: Dependency[]): Dependency {
 
 /** The account that is to pay for the next attempt. After a refusal, that is still the first, which is free. */
 export function budgetOf(
-  { tries, plan, failure, failover, delivery }: Call,
+  { tries, plan, failure, failover, supervisor }: Call,
   { budget }: Dependency,
 ): Account | undefined {
-  const isFirst = tries === 0 && !delivery?.excusedFailures;
-  if (isFirst || !plan.runtime.budgetsEnabled) return undefined;
-  // A message's last attempt cannot wait for it.
-  if (delivery?.closing && delivery.isEvent) return undefined;
+  const isFirst = tries === 0 && !supervisor?.excusedFailures;
+  if (isFirst || !plan.runtime.budgetsEnabled || supervisor?.hurried) return undefined;
   // In a list, the host that has failed is another dependency's.
   return budget?.accountFor(failover ? undefined : failure?.host);
 }

@@ -1,7 +1,6 @@
 import { abortBy, signalsAmong } from '../arguments/signals.js';
 import { hasSpentStream } from '../arguments/streams.js';
 import { longestTotal, type Schedule } from '../backoff/schedule.js';
-import type { Delivery } from '../context/delivery.js';
 import { inLostTransaction } from '../context/writes/transaction.js';
 import { AttemptTimeoutError, DeadlineExceededError, RefusalError } from '../errors/errors.js';
 import type { SafetyRule } from '../metrics/events.js';
@@ -47,8 +46,8 @@ function reasonToStop(call: Call, failure: Failure): StopReason | undefined {
   if (isCancellation(call, failure)) return 'cancelled';
   if (!failure.rule) return 'notRetryable';
   if (failure.attempt > 0 && harmOfRepeat(call)) return 'unsafeWrite';
-  // Its fallback would give up a message that its handler has sent back.
-  if (isSettled(call) && call.delivery!.comesAgain) return 'cancelled';
+  const objection = call.supervisor?.objectionTo(call);
+  if (objection?.overrules) return objection.reason;
 
   const waitsOut = waitsOutOutages(call, failure);
   if (forced && !(failure.refused && waitsOut)) return forced;
@@ -93,33 +92,17 @@ function isPast(deadline: number, inMs: number): boolean {
 function restraintOn(call: Call): StopReason | undefined {
   if (call.durable) return undefined;
   const held = !call.plan.runtime.retriesEnabled || call.above?.bounds.heldBy;
-  // A message that was held back has its first attempt still to come.
-  const isFirst = call.tries === 0 && call.delivery?.isEvent;
+  // A call that its supervisor held back has its first attempt still to come.
+  const isFirst = call.tries === 0 && call.supervisor?.unattended;
   return held && !isFirst ? 'retryNotAllowed' : callerHasLeft(call);
 }
 
-/** A message that can come again is let go at a shutdown. One that cannot gets a last attempt. */
-function restraintBy(delivery: Delivery, call: Call): StopReason | undefined {
-  if (isSettled(call)) return delivery.comesAgain ? 'cancelled' : 'retryNotAllowed';
-  if (!delivery.isEvent) return undefined;
-  if (delivery.mustLetGo) return 'cancelled';
-  return delivery.hadLastAttempt(call) ? 'retryNotAllowed' : undefined;
-}
-
-/** Another run of the handler would ack again, or run beside its own redelivery. */
-function isSettled(call: Call): boolean {
-  const { delivery, method, attempts } = call;
-  if (attempts === 0 || !delivery?.settlement || !delivery.isHandler(method)) return false;
-  // Once another has acked it, these retries are all that the message has left.
-  return delivery.settlement !== 'acked' || delivery.wasSettledBy(call);
-}
-
 function callerHasLeft(call: Call): StopReason | undefined {
-  const { delivery } = call;
-  const restraint = delivery && restraintBy(delivery, call);
-  if (restraint || delivery?.isEvent) return restraint ?? abortedArgument(call);
+  const { supervisor } = call;
+  const objection = supervisor?.objectionTo(call);
+  if (objection) return objection.reason;
   const gone = call.plan.runtime.closed || call.above?.bounds.request?.disconnected;
-  return gone ? 'cancelled' : abortedArgument(call);
+  return gone && !supervisor?.unattended ? 'cancelled' : abortedArgument(call);
 }
 
 function abortedArgument({ args }: Call): 'deadline' | 'cancelled' | undefined {
@@ -152,7 +135,7 @@ export function ruleBehind(
   reason: StopReason,
 ): SafetyRule | undefined {
   if (reason === 'unsafeWrite') return harmOfRepeat(call);
-  if (reason === 'retryNotAllowed' && isSettled(call)) return 'settledMessage';
+  if (reason === 'retryNotAllowed') return call.supervisor?.objectionTo(call)?.rule;
   const owner = call.above?.bounds.heldBy ?? call.writes?.guestOf;
   const leftToOwner = owner || call.plan.policy.retryAt === 'here';
   const conflict = reason === 'notRetryable' && failure.classification.kind === 'conflict';
@@ -219,7 +202,7 @@ export function outcomeOf(call: Call, failure: Failure, attempt: Attempt): Outco
   // A remote caller must not be able to trip a breaker by sending a short deadline. The app's own limits do.
   const { origin } = call.above?.earliestLimit ?? attempt.startedUnder ?? {};
   const excused = causedByCaller && (origin === 'caller' || isCancellation(call, failure));
-  const neverAsked = value instanceof RefusalError || call.delivery?.turnedAway(value);
+  const neverAsked = value instanceof RefusalError || call.supervisor?.turnedAway(value);
   if (excused || neverAsked || attempt.keyIsElsewhere) return 'ignored';
   return rule || classification.kind === 'transient' ? 'failure' : 'rejected';
 }

@@ -45,7 +45,7 @@ export function refund(call: Call): void {
 }
 
 async function awaitBudget(call: Call, budget: Account): Promise<StopReason | undefined> {
-  const longestMs = call.delivery?.hold() ? Infinity : longestWaitForBudget(call);
+  const longestMs = call.supervisor?.hold() ? Infinity : longestWaitForBudget(call);
   const whenDue = now() + longestMs <= call.ownDeadline ? 'budget' : 'deadline';
   do {
     let queued = false;

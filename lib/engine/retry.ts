@@ -6,7 +6,6 @@ import { chooseDependency } from './choose-dependency.js';
 import { decide } from './decision.js';
 import { Failure } from './failure.js';
 import { hedge } from './hedging.js';
-import { holdBack } from './hold-back.js';
 import { failOver, pay, refund } from './payment.js';
 import { discard } from './responses.js';
 import { keepFailure, runAttempt, type OnFailure } from './run-attempt.js';
@@ -24,7 +23,7 @@ export function run(call: Call, elapsedMs: number = 0): Promise<unknown> {
 async function retry(call: Call, failure: Failure): Promise<unknown> {
   for (;;) {
     call.failure = failure;
-    const decision = failure.decision ?? holdBack(call) ?? decide(call, failure);
+    const decision = failure.decision ?? call.supervisor?.holdBack(call) ?? decide(call, failure);
     if (typeof decision === 'string') return stop(call, decision);
 
     const obstacle =

@@ -107,6 +107,6 @@ function prepareRetry(call: Call, failure: Failure): void {
   if (failure.attempt === call.attempts) call.left?.releaseResponses();
   // If the retry's body turns out to be spent, it is aborted and this failure is the call's answer.
   call.abortable = true;
-  call.delivery?.noteRetry(call);
+  call.supervisor?.noteRetry(call);
   if (failure.returned && !call.left?.hasUploaded) discard(failure.value);
 }

@@ -18,7 +18,7 @@ export function stop(call: Call, why: StopReason): unknown {
   const reason = call.scheduler?.beforeStop(why, failure) ?? why;
   const fallback = runsFallback(call, failure, reason);
   announceStop(call, failure, reason, fallback);
-  call.delivery?.noteStop(call.method, reason, failure.value);
+  call.supervisor?.noteStop(call, reason, failure.value);
   return fallback ? runFallback(call, failure, reason) : fail(call, failure, reason, failure.value);
 }
 

@@ -43,7 +43,7 @@ export class Wait implements Alarm, Waiting {
     waits.add(this);
     if (until < Infinity) alarms.set(this, until);
     const bounds = call.above?.bounds;
-    const requestWaits = (bounds?.request ?? bounds?.delivery)?.waits.add(this);
+    const requestWaits = (bounds?.request ?? bounds?.supervisor)?.waits.add(this);
     if (requestWaits) this.onEnd(() => requestWaits.delete(this));
     for (const signal of signalsAmong(call.args)) {
       this.onEnd(watchSignal(signal, () => call.abort(abortBy(signal))));

@@ -36,8 +36,8 @@ export class RecordScope extends WorkScope {
     this.keyless = this.idempotent = claimedFor.options.safeToRepeat === true;
   }
 
-  protected narrow({ heldBy, flaggedBy, delivery }: Bounds): Bounds {
-    return { heldBy, flaggedBy, delivery };
+  protected narrow({ heldBy, flaggedBy, delivery, supervisor }: Bounds): Bounds {
+    return { heldBy, flaggedBy, delivery, supervisor };
   }
 
   override end(): void {

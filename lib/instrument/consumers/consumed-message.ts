@@ -12,11 +12,15 @@ import { classify } from '../../classify/classify.js';
 import { Delivery, MOST_HELD, type Handlers, type Settlement } from '../../context/delivery.js';
 import type { RequestScope } from '../../context/request-scope.js';
 import { operationsAround, storage } from '../../context/scope.js';
+import type { Objection, Supervisor } from '../../context/supervisor.js';
 import { hasWritten } from '../../context/writes/write-log.js';
+import type { Call } from '../../engine/call.js';
 import { classifyIn } from '../../engine/failure.js';
 import { CallCancelledError } from '../../errors/errors.js';
+import type { StopReason } from '../../metrics/stop-reason.js';
 import type { DeadLetters } from './broker.js';
 import type { Consumer } from './consumer.js';
+import { holdBack } from './hold-back.js';
 import { MethodRuns } from './method-runs.js';
 
 /** A requeued message comes straight back. After retries, that must not multiply them. */
@@ -26,11 +30,12 @@ const MOVE_AGAIN_AFTER_MS = 5000;
 
 type Failed = { readonly error: unknown };
 
-/** Settles a message when Nest is done with it, unless its handler has or will. */
-export class ConsumedMessage extends Delivery {
+/** Supervises a message's calls, and settles it when Nest is done with it, unless its handler has or will. */
+export class ConsumedMessage extends Delivery implements Supervisor {
   /** What was thrown, before an exception filter made a reply of it. */
   thrown: Failed | undefined = undefined;
   private runs: MethodRuns | undefined = undefined;
+  private lastAttempts: Set<Call> | undefined = undefined;
 
   constructor(
     private readonly scope: RequestScope,
@@ -43,6 +48,45 @@ export class ConsumedMessage extends Delivery {
     super(scope, consumer, handlers, isEvent, payload);
     consumer.broker.watch?.(this, context);
     consumer.enter(this);
+  }
+
+  get unattended(): boolean {
+    return this.isEvent;
+  }
+
+  /** A shutdown has cut short the waits that were under way, and leaves no time for new ones. */
+  get hurried(): boolean {
+    return this.isEvent && this.closing;
+  }
+
+  holdBack(call: Call): Promise<StopReason | undefined> | undefined {
+    return holdBack(call, this);
+  }
+
+  /** A message that can come again is let go at a shutdown. One that cannot gets a last attempt. */
+  objectionTo(call: Call): Objection | undefined {
+    if (this.isSettledFor(call)) {
+      // A fallback would give up a message that its handler has sent back.
+      const reason = this.comesAgain ? 'cancelled' : 'retryNotAllowed';
+      return { reason, overrules: this.comesAgain, rule: 'settledMessage' };
+    }
+    if (!this.isEvent) return undefined;
+    if (this.mustLetGo) return { reason: 'cancelled' };
+    const hadLastAttempt = this.timeLeftMs <= 0 || this.lastAttempts?.has(call);
+    return hadLastAttempt ? { reason: 'retryNotAllowed' } : undefined;
+  }
+
+  /** In a shutdown, a call's retry is its last. */
+  noteRetry(call: Call): void {
+    if (this.closing) (this.lastAttempts ??= new Set()).add(call);
+  }
+
+  noteStop({ method }: Call, reason: StopReason, error: unknown): void {
+    if (reason === 'cancelled' && this.isEvent && this.mustLetGo) this.interrupt();
+    if (!this.isHandler(method)) return;
+    this.stopped = { error, unsafe: reason === 'unsafeWrite' };
+    // The attempt that took the means has failed. A fallback may take them again.
+    this.forgetMeans();
   }
 
   /** An event that arrives in a shutdown is not begun, if the broker can give it to another. */
@@ -104,6 +148,13 @@ export class ConsumedMessage extends Delivery {
     await this.end({ error });
     if (this.isEvent && this.consumer.broker.acksOnReturn) return undefined;
     throw error;
+  }
+
+  /** Another run of the handler would ack again, or run beside its own redelivery. */
+  private isSettledFor(call: Call): boolean {
+    if (call.attempts === 0 || !this.settlement || !this.isHandler(call.method)) return false;
+    // Once another has acked it, these retries are all that the message has left.
+    return this.settlement !== 'acked' || this.wasSettledBy(call);
   }
 
   private end(reply: Failed | undefined): Promise<void> | undefined {

@@ -42,7 +42,8 @@ export class MessageScope extends RequestScope {
   }
 
   protected override narrow(): Bounds {
-    return this.delivery ? { ...super.narrow(), delivery: this.delivery } : super.narrow();
+    const { delivery } = this;
+    return delivery ? { ...super.narrow(), delivery, supervisor: delivery } : super.narrow();
   }
 
   /** Errors, and all results once there is an interceptor, come as an Observable that is yet to run. */

@@ -1,12 +1,12 @@
-import { errorsWithin } from '../classify/causes.js';
-import type { Delivery } from '../context/delivery.js';
-import { operationsAround } from '../context/scope.js';
-import { RefusalError } from '../errors/errors.js';
-import type { StopReason } from '../metrics/stop-reason.js';
-import { now } from '../time/clock.js';
-import type { Call } from './call.js';
-import type { Failure } from './failure.js';
-import { wait } from './wait.js';
+import { errorsWithin } from '../../classify/causes.js';
+import type { Delivery } from '../../context/delivery.js';
+import { operationsAround } from '../../context/scope.js';
+import type { Call } from '../../engine/call.js';
+import type { Failure } from '../../engine/failure.js';
+import { wait } from '../../engine/wait.js';
+import { RefusalError } from '../../errors/errors.js';
+import type { StopReason } from '../../metrics/stop-reason.js';
+import { now } from '../../time/clock.js';
 
 // An event has no caller to try again later. To pass on a refusal would reject it, and then the next,
 // as fast as the broker can send them. So its calls wait until they are admitted.
@@ -19,9 +19,11 @@ const DEADLOCK_AFTER_MS = 30_000;
 const MOST_EXCUSED_FAILURES = 20;
 
 /** Waits out a refusal, and gives the reason if the call must stop instead. Undefined if it is not to be held. */
-export function holdBack(call: Call): Promise<StopReason | undefined> | undefined {
-  const { delivery } = call;
-  if (!delivery?.isEvent) return undefined;
+export function holdBack(
+  call: Call,
+  delivery: Delivery,
+): Promise<StopReason | undefined> | undefined {
+  if (!delivery.isEvent) return undefined;
   const failure = call.failure!;
   const refusal = errorsWithin(failure.value).find((each) => each instanceof RefusalError);
   if (!refusal && !delivery.turnedAway(failure.value)) return excuseOutage(call, failure, delivery);
