@@ -32,18 +32,22 @@ export function argumentsWhere(args: unknown[], test: (value: Shape) => boolean)
 
 /** As `argumentsWhere`, for values of any type. */
 export function valuesAmong(args: unknown[], passes: (value: unknown) => boolean): unknown[] {
-  return args.flatMap((arg) => {
+  const found: unknown[] = [];
+  for (const arg of args) {
+    const before = found.length;
     try {
-      return [arg, ...fieldsOf(arg)].filter(passes);
+      if (passes(arg)) found.push(arg);
+      if (isObject(arg)) for (const each of fieldsOf(arg)) if (passes(each)) found.push(each);
     } catch {
       // A proxy or getter that throws is no stream.
-      return [];
+      found.length = before;
     }
-  });
+  }
+  return found;
 }
 
-function fieldsOf(value: unknown): unknown[] {
-  if (!isObject(value) || ArrayBuffer.isView(value)) return [];
+function fieldsOf(value: object): unknown[] {
+  if (ArrayBuffer.isView(value)) return [];
   if (Array.isArray(value)) return value.slice(0, MOST_FIELDS);
   // A client or a request links to its socket, which says nothing about what this call has used.
   const shape = value as Shape;

@@ -1,5 +1,5 @@
 import { types } from 'node:util';
-import { field, items, readFields, type Thrown } from './field.js';
+import { field, isObject, items, readFields, type Thrown } from './field.js';
 
 /** How many errors are read for one thrown value, however deep or wide it is. */
 const MOST_ERRORS = 128;
@@ -49,7 +49,9 @@ function wrappedBy(error: Thrown): unknown {
     error.originalError ?? // GraphQL
     field(error.meta, 'driverAdapterError') ?? // Prisma
     (error.type === 'StripeConnectionError' ? error.detail : undefined) ??
-    (types.isNativeError(error.err) && !error.name ? error.err : undefined) ?? // RabbitMQ's { err, url }
+    (isObject(error.err) && types.isNativeError(error.err) && !error.name
+      ? error.err
+      : undefined) ?? // RabbitMQ's { err, url }
     (typeof error.getError === 'function' ? error.error : undefined) // RpcException
   );
 }

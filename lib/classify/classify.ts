@@ -52,9 +52,9 @@ function judge(chain: Chain, lastResponse: ResponseSignals | undefined): Classif
     .filter((meaning) => meaning !== undefined);
   // An error that names its request is about that one, whatever was answered before.
   const meanings = lastResponse && !write ? withLastResponse(own, lastResponse) : own;
-  const wrote = rows.find((row) => row?.wrote !== undefined)?.wrote;
   if (meanings.length === 0 && !write) return NOTHING_KNOWN;
 
+  const wrote = rows.find((row) => row?.wrote !== undefined)?.wrote;
   const outermost = meanings.find(({ yieldsTo }) => yieldsTo !== 'cause') ?? meanings.at(0);
   // Wrapping a conflict in a 500 does not bring its transaction back.
   const conflict = meanings.some(({ kind }) => kind === 'conflict');

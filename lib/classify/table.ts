@@ -29,8 +29,10 @@ const ROWS: Row[] = [
   ...JAVASCRIPT_ERRORS,
 ];
 
-/** Makes a function that gives the positions of the rows which a value of this column fits. */
-function indexOf(column: Column): (value: string) => number[] | undefined {
+/** Gives the positions of the rows which a value of one column fits. */
+type Index = (value: string) => number[] | undefined;
+
+function indexOf(column: Column): Index {
   const byWord = new Map<string, number[]>();
   const patterns: [RegExp, number][] = [];
   for (const [position, { [column]: cell = [] }] of ROWS.entries()) {
@@ -63,12 +65,19 @@ function readColumns(error: unknown): Columns {
 /** The row of one error, leaving its causes aside. A thrown string counts as a message. */
 export function rowOf(error: unknown): Row | undefined {
   let first = ROWS.length;
-  Object.values(readColumns(error)).forEach((cell: unknown, at) => {
-    if (!cell) return;
-    for (const value of Array.isArray(cell) ? cell : [cell]) {
-      for (const position of INDEXES[at](text(value)) ?? [])
-        if (position < first && (ROWS[position].only?.(error) ?? true)) first = position;
-    }
-  });
+  const match = (index: Index, value: unknown): void => {
+    for (const position of index(text(value)) ?? [])
+      if (position < first && (ROWS[position].only?.(error) ?? true)) first = position;
+  };
+  const columns = readColumns(error);
+  let at = 0;
+  // Object.values would take as long as all the rest.
+  for (const column in columns) {
+    const cell = columns[column as Column];
+    const index = INDEXES[at++];
+    if (!cell || !index) continue;
+    if (Array.isArray(cell)) for (const value of cell) match(index, value);
+    else match(index, cell);
+  }
   return ROWS.at(first);
 }

@@ -1,5 +1,7 @@
 import { types } from 'node:util';
 
+const marks: Record<string, symbol> = {};
+
 /**
  * Makes `instanceof type` hold across the ESM and CommonJS builds, which can both be loaded in one
  * process. `name` is spelt out, since a minifier renames classes.
@@ -22,5 +24,5 @@ export function hasBrand(value: object, name: string): boolean {
 }
 
 function markOf(name: string): symbol {
-  return Symbol.for(`nestjs-retryable.${name}`);
+  return (marks[name] ??= Symbol.for(`nestjs-retryable.${name}`));
 }

@@ -1,5 +1,7 @@
 const LONGEST_NAME = 200;
 
+/** As nearly every name is. It has nothing to hide or to escape. */
+const PLAIN = /^[\w.-]*$/;
 const QUERY = /\?.*/s;
 /** Only for a name with a slash: in `Class.method#2`, the `#` starts no fragment. */
 const QUERY_OR_FRAGMENT = /[?#].*/s;
@@ -12,6 +14,7 @@ const UNPRINTABLE = /[\p{Cc}\p{Cf}\p{Cs}\p{Zl}\p{Zp}]/gu;
  * be a whole URL, or text that a client sent.
  */
 export function publicName(name: string): string {
+  if (name.length <= LONGEST_NAME && PLAIN.test(name)) return name;
   return name
     .replace(name.includes('/') ? QUERY_OR_FRAGMENT : QUERY, '')
     .replace(CREDENTIALS, '')
