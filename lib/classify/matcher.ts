@@ -25,6 +25,8 @@ type Predicate = (error: any) => unknown;
 export type ErrorMatcher = ErrorClass | number | string | Predicate;
 
 export interface Matcher {
+  /** For people: the text, class or function that it was written as. */
+  readonly label: string | object;
   /** Throws if a user's predicate throws on the outermost error, or returns a promise. */
   matches(error: unknown, classification: Classification): boolean;
   /** It is exact enough to allow a repeat after a transaction conflict. */
@@ -36,7 +38,7 @@ export interface Matcher {
 export const readMatcher: Reader<Matcher> = (value, setting) => {
   if (typeof value === 'function') {
     const kind = Reflect.get(value, TESTED_KIND) as Kind | undefined;
-    if (kind !== undefined) return kindMatcher(kind);
+    if (kind !== undefined) return kindMatcher(kind, value);
     return isClass(value) ? classMatcher(value) : predicateMatcher(value as Predicate, setting);
   }
   const text = typeof value === 'string' || typeof value === 'number' ? String(value).trim() : '';
@@ -54,8 +56,9 @@ function adviceFor(value: unknown, text: string): string {
     : "A string is one code or name. Use a list for several (['ECONNRESET', 503]), or a predicate to test a message.";
 }
 
-function kindMatcher(kind: Kind): Matcher {
+function kindMatcher(kind: Kind, label: object): Matcher {
   return {
+    label,
     namesConflict: kind === 'conflict',
     namesStatus: false,
     matches: (_, classification) => classification.kind === kind,
@@ -66,6 +69,7 @@ function statusMatcher(text: string): Matcher {
   const pattern = new RegExp(`^${text.replace(/x/gi, '\\d')}$`);
   const fits = (status: number | undefined): boolean => pattern.test(String(status));
   return {
+    label: text,
     namesConflict: false,
     namesStatus: !/x/i.test(text),
     matches: (error, classification) =>
@@ -89,6 +93,7 @@ function codeMatcher(text: string): Matcher {
     fits(grpcStatusOf(link)) ||
     mongoLabels(link).some(fits);
   return {
+    label: text,
     // The name of a class, such as 'QueryFailedError', is as broad as the class.
     namesConflict: wanted === 'transienttransactionerror' || !/(?:error|exception)$/.test(wanted),
     namesStatus: false,
@@ -118,6 +123,7 @@ function classMatcher(type: ErrorClass): Matcher {
     return type === Error || field(link, 'name') === type.name;
   };
   return {
+    label: type,
     namesConflict: false,
     namesStatus: false,
     matches: (error) => errorsWithin(error).some(isInstance),
@@ -139,6 +145,7 @@ function predicateMatcher(predicate: Predicate, setting: Setting): Matcher {
     }
   };
   return {
+    label: predicate,
     namesConflict: false,
     namesStatus: false,
     matches: (error, classification) => {

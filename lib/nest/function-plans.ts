@@ -3,10 +3,10 @@ import type { RetryableOptions } from '../policy/options.js';
 import type { Policy, PolicyChoice } from '../policy/policy.js';
 import { callReaders, choosePolicy, readCallOptions } from '../policy/read-policy.js';
 import { GATES } from '../protection/gates.js';
-import type { Readers } from '../settings/read-options.js';
+import { readRecord, type Readers } from '../settings/read-options.js';
 import { readName } from '../settings/readers.js';
 import { Setting } from '../settings/setting.js';
-import { isPlain, Snapshot } from '../settings/snapshot.js';
+import { Snapshot } from '../settings/snapshot.js';
 import { checkFallback, type Binding } from './binding.js';
 import { KeptPlans } from './kept-plans.js';
 
@@ -28,19 +28,15 @@ const readers: Readers<Policy & { policy: PolicyChoice; name: string; signal: Ab
 
 const EXECUTE = new Setting('RetryService.execute');
 
-function readOption(key: string, value: unknown): unknown {
-  return readers[key as keyof typeof readers](value, EXECUTE.child(key));
-}
-
 /** The plans of `execute`, whose options arrive with each call. */
 export class FunctionPlans {
   private readonly byPolicy = new Map<string | undefined, Plan>();
-  private readonly byOptions = new KeptPlans(readOption);
+  private readonly byOptions = new KeptPlans(readers, EXECUTE);
 
   constructor(private readonly binding: Binding) {}
 
   for(options: ExecuteOptions | string | undefined): Plan {
-    if (typeof options === 'object') return this.forObject(options);
+    if (typeof options === 'object') return this.forObject(readRecord(options, EXECUTE));
     let plan = this.byPolicy.get(options);
     if (plan) return plan;
     this.byPolicy.set(options, (plan = this.create(options)));
@@ -53,14 +49,13 @@ export class FunctionPlans {
     this.byOptions.clear();
   }
 
-  private forObject(options: ExecuteOptions): Plan {
-    if (!isPlain(options)) return this.create(options);
+  private forObject(options: Record<string, unknown>): Plan {
     let plan = this.byOptions.find(options);
     if (plan) {
       checkFallback(plan, undefined);
       return plan;
     }
-    const snapshot = new Snapshot(options);
+    const snapshot = new Snapshot({ ...options });
     this.byOptions.keep(snapshot, (plan = this.create(snapshot.value as ExecuteOptions)));
     return plan;
   }

@@ -92,5 +92,15 @@ function runUntil(signal: AbortSignal, call: Call): Promise<unknown> {
   const unwatch = watchSignal(signal, () =>
     call.abort({ cause: 'cancelled', reason: signal.reason }),
   );
-  return run(call).finally(unwatch);
+  // `finally` would make three more promises.
+  return run(call).then(
+    (value) => {
+      unwatch();
+      return value;
+    },
+    (error: unknown) => {
+      unwatch();
+      throw error;
+    },
+  );
 }

@@ -38,6 +38,6 @@ function plain(value: unknown): unknown {
   if (typeof value === 'function') return value.name || 'function';
   if (typeof value !== 'object' || value === null) return value;
   if (Array.isArray(value)) return value.map(plain);
-  if ('label' in value) return value.label;
+  if ('label' in value) return plain(value.label);
   return Object.fromEntries(Object.entries(value).map(([key, each]) => [key, plain(each)]));
 }

@@ -6,12 +6,8 @@ import { protectionReaders, type ProtectionSettings } from '../protection/gates.
 import { Setting } from '../settings/setting.js';
 import type { UpcomingRetry } from './options.js';
 
-export interface LabelledMatcher extends Matcher {
-  readonly label: string;
-}
-
 export interface Rule {
-  readonly when: readonly LabelledMatcher[];
+  readonly when: readonly Matcher[];
   readonly backoff?: Schedule;
   readonly maxAttempts?: number;
 }
@@ -26,7 +22,7 @@ export interface Policy extends ProtectionSettings {
   maxAttempts: number;
   backoff: Schedule;
   retryOn: readonly Rule[] | undefined;
-  neverRetryOn: readonly LabelledMatcher[];
+  neverRetryOn: readonly Matcher[];
   retryOnResult: ((result: unknown) => boolean) | false | undefined;
   attemptTimeout: number;
   totalTimeout: number;

@@ -15,7 +15,7 @@ import {
 } from '../settings/readers.js';
 import type { Reader, Setting } from '../settings/setting.js';
 import { refusePromise } from '../settings/user-function.js';
-import type { Fallback, LabelledMatcher, Policy, PolicyChoice, Rule } from './policy.js';
+import type { Fallback, Policy, PolicyChoice, Rule } from './policy.js';
 
 const readMaxAttempts = numberReader(
   'a whole number of 1 or more (it counts the first call), or Infinity',
@@ -40,10 +40,7 @@ function nameOrFunction<F>(expected: string): Reader<string | F> {
   };
 }
 
-const readMatchers = listOf<LabelledMatcher>((value, setting) => ({
-  ...readMatcher(value, setting),
-  label: typeof value === 'function' ? value.name || 'function' : String(value),
-}));
+const readMatchers = listOf(readMatcher);
 
 const readRule: Reader<Rule> = (value, setting) => {
   if (typeof value !== 'object' || value === null || value instanceof RegExp) {

@@ -43,7 +43,7 @@ export class Snapshot {
   }
 }
 
-export function isPlain(value: unknown): value is Fields {
+function isPlain(value: unknown): value is Fields {
   return (
     typeof value === 'object' && value !== null && Object.getPrototypeOf(value) === Object.prototype
   );
