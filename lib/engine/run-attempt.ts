@@ -29,7 +29,8 @@ export function runAttempt(
   try {
     if (!attempt.fallbackFor) call.plan.runtime.hooks?.beforeAttempt(call);
     const result: unknown = storage.run(attempt, Reflect.apply, method, call.self, call.args);
-    settled = settlementOf(call, attempt, result);
+    const asItIs = isNativePromise(result) && !attempt.abortable;
+    settled = asItIs ? result : settlementOf(call, attempt, result);
   } catch (error) {
     attempt.end();
     settled = Promise.reject(error);
@@ -46,10 +47,13 @@ export function runAttempt(
   );
 }
 
+/** A subclass, such as an SDK's, may start its work only when it is awaited. */
+export function isNativePromise(value: unknown): value is Promise<unknown> {
+  return value instanceof Promise && value.constructor === Promise;
+}
+
 /** Settles as the method's result does, or as soon as the attempt is aborted. */
 function settlementOf(call: Call, attempt: Attempt, result: unknown): Promise<unknown> {
-  const isNative = result instanceof Promise && result.constructor === Promise;
-  if (isNative && !attempt.abortable) return result;
   return new Promise((resolve, reject) => {
     const stopWork = call.follow(attempt, result, resolve, reject);
     // Named first: V8 takes a function that is assigned straight to a property to be long-lived.

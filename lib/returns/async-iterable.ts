@@ -27,8 +27,12 @@ class Source {
   }
 
   /** Undefined if the iterator lacks the method. */
-  async step(method: 'next' | 'return' | 'throw', value?: unknown): Promise<Step | undefined> {
-    return storage.run(this.attempt, () => this.iterator[method]?.(value));
+  step(method: 'next' | 'return' | 'throw', value?: unknown): Promise<Step | undefined> {
+    try {
+      return Promise.resolve(storage.run(this.attempt, () => this.iterator[method]?.(value)));
+    } catch (error) {
+      return Promise.reject(error);
+    }
   }
 
   /** Nobody is left to hear of an error in the clean-up. */
@@ -50,6 +54,7 @@ export class RetriedIterator implements AsyncIterableIterator<unknown> {
   private ended: Promise<unknown> | undefined = undefined;
   private cancellation: CallCancelledError | undefined = undefined;
   private pending = 0;
+  private closing = false;
   private call!: Call;
 
   constructor(private readonly start: Start) {}
@@ -83,6 +88,7 @@ export class RetriedIterator implements AsyncIterableIterator<unknown> {
 
   /** Ends a `next()` that is pending, which the method's own `return()` would wait for. */
   private cancel(): Promise<unknown> {
+    this.closing = true;
     if (this.pending > 0 && this.call) {
       const reason = (this.cancellation ??= new CallCancelledError());
       this.call.abort({ cause: 'cancelled', reason });
@@ -102,9 +108,10 @@ export class RetriedIterator implements AsyncIterableIterator<unknown> {
     return this.source?.first ?? { done: false, value };
   }
 
-  private async laterStep(value: unknown): Promise<Step | undefined> {
-    await this.ended;
-    return this.source?.step('next', value);
+  private laterStep(value: unknown): Promise<Step | undefined> | undefined {
+    const step = (): Promise<Step | undefined> | undefined => this.source?.step('next', value);
+    // It must not overtake an earlier `next()` or `return()`.
+    return this.pending > 1 || this.closing ? this.ended!.then(step) : step();
   }
 
   private readonly follow: Follow = (attempt, result, resolve, reject) => {

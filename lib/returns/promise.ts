@@ -3,6 +3,7 @@ import { storage } from '../context/scope.js';
 import type { Attempt } from '../engine/attempt.js';
 import type { Call, Follow } from '../engine/call.js';
 import { discard } from '../engine/responses.js';
+import { isNativePromise } from '../engine/run-attempt.js';
 
 /** Gives an adapter the call, and the way to run it once the adapter has set `follow`. */
 export type Start = () => [call: Call, run: (call: Call) => Promise<unknown>];
@@ -10,10 +11,9 @@ export type Start = () => [call: Call, run: (call: Call) => Promise<unknown>];
 /** Awaits a promise, a plain value, or the last value of an Observable. */
 export const followPromise: Follow = (attempt, result, resolve, reject) => {
   // A query builder or an Observable starts its work only now, and must do so inside the attempt.
-  const promise =
-    result instanceof Promise && result.constructor === Promise
-      ? result
-      : storage.run(attempt, toPromise, attempt, result);
+  const promise = isNativePromise(result)
+    ? result
+    : storage.run(attempt, toPromise, attempt, result);
   promise.then(resolve, reject);
   // Nothing stops a promise, so an aborted attempt lasts until it settles.
   return () => void promise.then(discard, () => {}).then(() => attempt.end());

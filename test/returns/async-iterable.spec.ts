@@ -150,6 +150,16 @@ describe.each(['generated', 'returned'] as const)('an async iterable that is %s'
       ]);
     });
 
+    it('gives no value to a next() that follows return() at once', async () => {
+      const { read } = await start();
+      const values = read(async function* () {
+        yield* [1, 2];
+      });
+      await values.next();
+      const steps = await Promise.all([values.return(undefined), values.next()]);
+      expect(steps.map(({ done }) => done)).toEqual([true, true]);
+    });
+
     it('has its first value judged by retryOnResult, and the last stream returned whole', async () => {
       const { read } = await start({ retryOnResult: (value) => value === 'pending' });
       const closed = jest.fn();
