@@ -7,6 +7,19 @@ import { decorated, library, retryable, startApp } from './app.js';
 const GUARDED = { attemptTimeout: '2s', circuitBreaker: true, bulkhead: { maxConcurrent: 1000 } };
 const identity = (value) => value;
 
+const { signal } = new AbortController();
+const HOSTS = Array.from({ length: 500 }, (_, n) => `host-${n}`);
+const VARIED = [
+  () => ({ maxAttempts: 5 }),
+  () => ({ maxAttempts: 2, backoff: '50ms' }),
+  () => ({ maxAttempts: 4, backoff: '1s' }),
+  () => ({ backoff: library.Backoff.exponential('100ms', { max: '5s' }) }),
+  () => ({ retryOn: [503, 'ECONNRESET'], maxAttempts: 4 }),
+  () => ({ neverRetryOn: TypeError }),
+  (n) => ({ maxAttempts: 2 + (n % 7), idempotent: true }),
+  (n) => ({ onRetry: () => n }),
+];
+
 const bound = (instance) => (n) => instance.run(n);
 const ours = (options) => async (work) => bound(await retryable(options, work));
 
@@ -30,7 +43,7 @@ const underCockatiel = (options) => async (work) => {
 
 const execute = (options) => async (work) => {
   const service = (await startApp()).get(library.RetryService);
-  return (n) => service.execute(() => work(n), options());
+  return (n) => service.execute(() => work(n), options(n));
 };
 
 const observed = (returnType) => async (work) => {
@@ -51,15 +64,6 @@ export const wrappers = {
     const storage = new AsyncLocalStorage();
     return (n) => storage.run({ n }, work, n).then(identity);
   },
-  'als, as a decorator': async (work) => {
-    const storage = new AsyncLocalStorage();
-    const decorator = (_target, _key, descriptor) => {
-      descriptor.value = function (...args) {
-        return storage.run({}, () => work.apply(this, args)).then(identity);
-      };
-    };
-    return bound(new (decorated(decorator, work))());
-  },
   'bare, once a call has run': async (work) => {
     await bound(await retryable({}, async () => {}))();
     return work;
@@ -70,6 +74,21 @@ export const wrappers = {
   'ours, long wait': ours({ backoff: '1h' }),
   execute: execute(() => undefined),
   'execute, inline options': execute(() => ({ name: 'inline', maxAttempts: 4, backoff: '1s' })),
+  // Eight lines of an app, which share one name, and so one dependency.
+  'execute, varied options': execute((n) => VARIED[n % VARIED.length](n)),
+  'execute, closures': execute((n) => ({
+    name: 'closures',
+    retryOn: (error) => error.id !== n,
+    fallback: () => ({ n }),
+  })),
+  'execute, 500 hosts': execute((n) => ({ name: 'hosts', dependency: HOSTS[n % HOSTS.length] })),
+  'execute, guarded': execute(() => ({
+    name: 'guarded',
+    attemptTimeout: '2s',
+    circuitBreaker: true,
+    bulkhead: { maxConcurrent: 1000 },
+  })),
+  'execute, signal': execute(() => ({ name: 'signal', signal })),
   cockatiel: underCockatiel({}),
   'cockatiel, guarded': underCockatiel({ guarded: true }),
   'cockatiel, guarded, no abort': underCockatiel({ guarded: true, abortOnReturn: false }),
@@ -122,12 +141,24 @@ export const workloads = {
     async function* (n) {
       yield { n };
     },
+  generatesMany: () =>
+    async function* (n) {
+      for (let count = 0; count < 100; count++) yield { n };
+    },
   yields: () => (n) => new Promise((resolve) => setImmediate(resolve, { n })),
   failsTwice: () => {
     let attempts = 0;
     return async (n) => {
       if (++attempts % 3 !== 0) throw new Error('busy');
       return { n };
+    };
+  },
+  resetTwice: () => {
+    let attempts = 0;
+    return async (n) => {
+      if (++attempts % 3 === 0) return { n };
+      const cause = Object.assign(new Error('read ECONNRESET'), { code: 'ECONNRESET' });
+      throw new Error('The request failed', { cause });
     };
   },
 };

@@ -1,4 +1,4 @@
-// Holds one subject, and times a slice of calls whenever the parent asks.
+// Holds one subject, and gives the processor time of a slice of calls whenever the parent asks.
 import { workloads, wrappers } from './subjects.js';
 
 const SLICE_MS = 60;
@@ -7,11 +7,12 @@ const call = await wrappers[wrapper](workloads[workload]());
 let batch = 10;
 
 async function nanosecondsPerCall() {
-  const started = performance.now();
+  const before = process.cpuUsage();
   for (let n = 0; n < batch; n++) {
     if ((await call(n)).n !== n) throw new Error(`${wrapper} gave a wrong result`);
   }
-  const each = (performance.now() - started) / batch;
+  const { user, system } = process.cpuUsage(before);
+  const each = (user + system) / 1000 / batch;
   batch = Math.ceil(Math.min(batch * 10, SLICE_MS / each));
   return each * 1e6;
 }
