@@ -97,8 +97,11 @@ export function readQueueSettings(options: unknown): QueueSettings {
   };
   const given = readOptions(withoutStrayValues(options, readers), setting, readers);
   if (!given.redis === !given.postgres) {
+    const found = given.redis
+      ? 'Both are set.'
+      : 'Both are undefined, as an unset environment variable is.';
     throw new RetryConfigError(
-      `${setting.owner}: set exactly one of redis and postgres, to a URL or the driver's options.`,
+      `${setting.owner}: set exactly one of redis and postgres, to a URL or the driver's options. ${found}`,
     );
   }
   if (given.transaction && given.redis) {
