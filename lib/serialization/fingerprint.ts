@@ -2,7 +2,12 @@
 // to the text made here needs a new format version.
 import { types } from 'node:util';
 import { digest } from './digest.js';
-import { hiddenDataOf, requireNoPrivateFields, UnreadableDataError } from './hidden-data.js';
+import {
+  hiddenDataOf,
+  isPlain,
+  requireNoPrivateFields,
+  UnreadableDataError,
+} from './hidden-data.js';
 
 const MAX_DEPTH = 100;
 /** Longer text is replaced by its digest, so that shared references cannot multiply it. */
@@ -11,8 +16,16 @@ const MAX_INLINE_LENGTH = 1024;
 const CONNECTION_METHODS =
   'pipe write send close end destroy disconnect endSession getPeer addEventListener'.split(' ');
 const EMITTER_FIELDS = new Set(['_events', '_eventsCount', '_maxListeners']);
+// oxlint-disable-next-line no-control-regex -- JSON escapes them
+const NEEDS_ESCAPE = /["\\\0-\x1f\ud800-\udfff]/;
 
 type Fields = Record<string, unknown>;
+
+/** An object's keys as it lists them, and sorted, each with the text that goes before its value. */
+interface Layout {
+  readonly keys: string[];
+  readonly sorted: { key: string; label: string }[];
+}
 
 export class TooDeepError extends Error {}
 
@@ -70,17 +83,21 @@ class Describer {
   /** A function or a stream, which may stand for any input. */
   foundOpaque = false;
   private readonly seen = new Map<object, string>();
+  /** The last at each depth, since the objects of a list mostly have the same keys. */
+  private readonly layouts: Layout[] = [];
   private depth = 0;
 
   constructor(private readonly withHidden: boolean) {}
 
   readonly describe = (value: unknown): string => {
-    if (typeof value === 'string') return JSON.stringify(value);
+    if (typeof value === 'string') return quote(value);
     if (typeof value === 'bigint') return `${value}n`;
-    this.foundOpaque ||=
-      typeof value === 'function' || has(value, 'pipe') || has(value, 'getReader');
-    if (typeof value === 'function') return 'function';
+    if (typeof value === 'function') {
+      this.foundOpaque = true;
+      return 'function';
+    }
     if (typeof value !== 'object' || value === null) return String(value);
+    this.foundOpaque ||= isStream(value as Fields);
     const known = this.seen.get(value);
     if (known !== undefined) return known;
     if (this.depth > MAX_DEPTH) {
@@ -101,25 +118,46 @@ class Describer {
       const named = (): unknown[] => fieldsOf(value, Object.keys(value).slice(value.length));
       return `[${value.map(part).join()}]${this.hidden(named)}`;
     }
+    const fields = value as Fields;
+    const plain = isPlain(value);
+    const content = plain ? undefined : this.describeContainer(value);
+    if (content !== undefined) return content;
+    if (isQueueJob(fields)) return part([fields.name, fields.data]);
+    if (isPlumbing(fields)) return `plumbing${this.hidden(() => dataOfEmitter(fields))}`;
+    if (isMethod(fields.toJSON)) return part(fields.toJSON());
+    if (!plain && (value instanceof URLSearchParams || types.isRegExp(value)))
+      return part(value.toString());
+    const keys = Object.keys(fields);
+    const rest = (): unknown[] => (isWebPlumbing(fields) ? [] : hiddenDataOf(value, keys));
+    return `{${this.describeFields(fields, keys)}}${this.hidden(rest)}`;
+  }
+
+  /** Undefined unless it is binary data, a Map or a Set. */
+  private describeContainer(value: object): string | undefined {
     if (ArrayBuffer.isView(value)) {
       return `bytes(${digest(new Uint8Array(value.buffer, value.byteOffset, value.byteLength))})`;
     }
-    if (types.isAnyArrayBuffer(value)) return part(new Uint8Array(value));
-    if (types.isMap(value) || types.isSet(value)) {
-      const named = (): unknown[] => fieldsOf(value, Object.keys(value));
-      return `(${[...value].map(part).sort().join()})${this.hidden(named)}`;
+    if (types.isAnyArrayBuffer(value)) return this.describe(new Uint8Array(value));
+    if (!types.isMap(value) && !types.isSet(value)) return undefined;
+    const named = (): unknown[] => fieldsOf(value, Object.keys(value));
+    return `(${[...value].map(this.describe).sort().join()})${this.hidden(named)}`;
+  }
+
+  private describeFields(fields: Fields, keys: string[]): string {
+    let text = '';
+    for (const { key, label } of this.layoutOf(keys).sorted) {
+      const value = fields[key];
+      if (value !== undefined) text += (text && ',') + label + this.describe(value);
     }
-    const fields = value as Fields;
-    if (isQueueJob(fields)) return part([fields.name, fields.data]);
-    if (isPlumbing(fields)) return `plumbing${this.hidden(() => dataOfEmitter(fields))}`;
-    if (typeof fields.toJSON === 'function') return part(fields.toJSON());
-    if (value instanceof URLSearchParams || types.isRegExp(value)) return part(value.toString());
-    const entries = Object.keys(fields)
-      .filter((key) => fields[key] !== undefined)
-      .sort()
-      .map((key) => `${JSON.stringify(key)}:${part(fields[key])}`);
-    const rest = (): unknown[] => (isWebPlumbing(fields) ? [] : hiddenDataOf(value));
-    return `{${entries.join()}}${this.hidden(rest)}`;
+    return text;
+  }
+
+  private layoutOf(keys: string[]): Layout {
+    const last: Layout | undefined = this.layouts[this.depth];
+    if (last?.keys.length === keys.length && keys.every((key, at) => key === last.keys[at]))
+      return last;
+    const sorted = keys.toSorted().map((key) => ({ key, label: `${quote(key)}:` }));
+    return (this.layouts[this.depth] = { keys, sorted });
   }
 
   private hidden(read: () => unknown[]): string {
@@ -130,28 +168,35 @@ class Describer {
   }
 }
 
+/** As `JSON.stringify`, which is slower to find that there is nothing to escape. */
+function quote(text: string): string {
+  return NEEDS_ESCAPE.test(text) ? JSON.stringify(text) : `"${text}"`;
+}
+
 function fieldsOf(value: object, keys: string[]): unknown[] {
-  if (has(value, 'toJSON')) return [(value as { toJSON(): unknown }).toJSON()];
+  const fields = value as Fields;
+  if (isMethod(fields.toJSON)) return [fields.toJSON()];
   requireNoPrivateFields(value);
-  return keys.sort().map((key): unknown => [key, Reflect.get(value, key)]);
+  return keys.sort().map((key): unknown => [key, fields[key]]);
 }
 
 /** A Bull or BullMQ job, whose counters and times change with each delivery. */
 function isQueueJob(value: Fields): boolean {
-  return has(value, 'moveToFailed') && 'attemptsMade' in value;
+  return isMethod(value.moveToFailed) && 'attemptsMade' in value;
 }
 
 /** How input arrived, not what it says. */
 function isPlumbing(value: Fields): boolean {
   // Nest's transport contexts, and gRPC's metadata.
-  if (has(value, 'getArgByIndex') || has(value, 'toHttp2Headers')) return true;
+  if (isMethod(value.getArgByIndex) || isMethod(value.toHttp2Headers)) return true;
   // Streams, connections, signals, and Fastify's request and reply. Not a Mongoose document.
-  const emits = has(value, 'emit') || has(value, 'addEventListener') || isOfFastify(value);
-  return emits && !has(value, 'toJSON');
+  const emits = isMethod(value.emit) || isMethod(value.addEventListener) || isOfFastify(value);
+  return emits && !isMethod(value.toJSON);
 }
 
 function dataOfEmitter(value: Fields): unknown[] {
-  if (!has(value, 'emit') || CONNECTION_METHODS.some((method) => has(value, method))) return [];
+  if (!isMethod(value.emit) || CONNECTION_METHODS.some((method) => isMethod(value[method])))
+    return [];
   return fieldsOf(
     value,
     Object.keys(value).filter((key) => !EMITTER_FIELDS.has(key)),
@@ -159,14 +204,20 @@ function dataOfEmitter(value: Fields): unknown[] {
 }
 
 function isOfFastify({ raw, log }: Fields): boolean {
-  return has(raw, 'pipe') && has(log, 'child');
+  return (
+    isMethod((raw as Fields | undefined)?.pipe) && isMethod((log as Fields | undefined)?.child)
+  );
+}
+
+function isStream(value: Fields): boolean {
+  return isMethod(value.pipe) || isMethod(value.getReader);
 }
 
 /** A web stream or an `AbortController`, whose stored text is that of an empty object. */
 function isWebPlumbing(value: Fields): boolean {
-  return has(value, 'getReader') || has(value, 'getWriter') || value instanceof AbortController;
+  return isMethod(value.getReader) || isMethod(value.getWriter) || value instanceof AbortController;
 }
 
-function has(value: unknown, method: string): boolean {
-  return typeof (value as Fields | undefined)?.[method] === 'function';
+function isMethod(member: unknown): member is () => unknown {
+  return typeof member === 'function';
 }

@@ -18,8 +18,14 @@ const OUR_SYMBOL = /^Symbol\(nestjs-retryable\./;
 /** The message says what kind of value it is. */
 export class UnreadableDataError extends Error {}
 
-/** What `value` holds beside its enumerable fields. Throws if there is more, which cannot be read. */
-export function hiddenDataOf(value: object): unknown[] {
+/** As a literal or `JSON.parse` makes it. Asking Node about each built-in class takes far longer. */
+export function isPlain(value: object): boolean {
+  return Object.getPrototypeOf(value) === Object.prototype;
+}
+
+/** What `value` holds beside its enumerable `fields`. Throws if there is more, which cannot be read. */
+export function hiddenDataOf(value: object, fields: string[]): unknown[] {
+  if (isPlain(value) && countOwnKeys(value) === fields.length) return [];
   if (types.isBoxedPrimitive(value)) return [value.valueOf()];
   if (isError(value)) {
     // Not the stack, which differs between duplicates.
@@ -31,7 +37,7 @@ export function hiddenDataOf(value: object): unknown[] {
   const tag: unknown = Reflect.get(value, Symbol.toStringTag);
   if (LISTS.has(tag)) return [...(value as Iterable<unknown>)];
   const prototypes = prototypesOf(value);
-  const looksEmpty = prototypes.length > 0 && Object.keys(value).length === 0;
+  const looksEmpty = prototypes.length > 0 && fields.length === 0;
   // A Promise, a Blob, an iterator or a key: the runtime holds its content.
   if (looksEmpty && tag !== undefined) refuse(value, 'whose content cannot be read');
   requireNoPrivateFields(value);
@@ -53,6 +59,11 @@ export function hiddenDataOf(value: object): unknown[] {
   return [];
 }
 
+/** Not by `Reflect.ownKeys`, which takes several times as long. */
+function countOwnKeys(value: object): number {
+  return Object.getOwnPropertyNames(value).length + Object.getOwnPropertySymbols(value).length;
+}
+
 /** All but `Object.prototype`, which each realm has its own of. */
 function prototypesOf(value: object): object[] {
   return prototypeChain(value).filter(
@@ -70,6 +81,7 @@ const withoutPrivateFields = new WeakSet<object>();
 
 /** The language has no way to ask, so the source of each class has to tell. */
 export function requireNoPrivateFields(value: object): void {
+  if (Object.getPrototypeOf(value) === Array.prototype) return;
   for (const { constructor: type } of prototypesOf(value)) {
     if (typeof type !== 'function' || withoutPrivateFields.has(type)) continue;
     const source = sourceOf(type);

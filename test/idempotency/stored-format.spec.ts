@@ -71,6 +71,22 @@ it('opens each kind of record of format version 1', async () => {
   await expect(billing.charge('notStored')).rejects.toMatchObject({ reason: 'resultNotStored' });
 });
 
+it('knows the stored fingerprint of objects whose keys differ, and of text that JSON escapes', async () => {
+  const { billing } = await openWith(Object.values(read('records-v1-lists')));
+  const objects = [
+    { b: 1, a: 2 },
+    { b: 3, a: undefined },
+    { a: 4, b: 5 },
+    { a: 6, c: { '"': 7, 10: 8, 9: 9 } },
+    {},
+  ];
+  const texts = ['"', '\\', '\n', '\0', '\x7f', 'é', '😀', '\ud800'];
+  await expect(billing.charge('lists', [...objects, texts])).rejects.toMatchObject({
+    reason: 'resultNotStored',
+  });
+  await expect(billing.charge('lists', objects)).rejects.toMatchObject({ reason: 'keyReused' });
+});
+
 it('opens a record as the commit of a transactional method leaves it', async () => {
   const { post, billing } = await openWith(Object.values(read('records-v1-committed')));
   expect((await post('/orders', { body: { sku: 'A1' } })).json()).toMatchObject({
