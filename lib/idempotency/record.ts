@@ -54,7 +54,10 @@ export function encodeDone(input: Fingerprint): string {
 }
 
 export function encodeResult(input: Fingerprint, outcome: StoredResult): string {
-  return JSON.stringify({ v: FORMAT_VERSION, ...input, ...outcome });
+  const record = { v: FORMAT_VERSION, ...input, ...outcome };
+  if (record.state !== 'responded') return JSON.stringify(record);
+  // Base64 has nothing to escape, and `JSON.stringify` would take milliseconds a megabyte to find that.
+  return `${JSON.stringify({ ...record, body: undefined }).slice(0, -1)},"body":"${record.body}"}`;
 }
 
 /** Throws for text that this version did not write. The message holds none of its content. */
