@@ -1,7 +1,7 @@
 // oxlint-disable typescript/no-explicit-any -- none of these packages is a dependency
 import { isObject } from '../classify/field.js';
 
-export type Rows = Record<string, unknown>[];
+type Rows = Record<string, unknown>[];
 
 /** How one client's transaction is known and used. */
 interface Client {

@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { errorsWithin } from '../classify/causes.js';
 import { textField } from '../classify/field.js';
 import { RetryConfigError } from '../settings/setting.js';
-import { clientOf, type Rows } from './clients.js';
+import { clientOf } from './clients.js';
 import { guarded, type Query } from './sql.js';
 
 const PROBLEMS = {
@@ -94,20 +94,20 @@ export class JoinedTransaction {
   ): Promise<string | undefined> {
     const sql = guarded(query, values, await database.identify());
     onSend?.(sql);
-    let row = await this.send(sql, database);
+    let answer = await this.send(sql, database);
     // On a coarse clock, such as PGlite's, a statement can have the time of its `BEGIN`.
-    if (row.problem === 'none') row = await sleep(2).then(() => this.send(sql, database));
-    if (row.problem === 'elsewhere') database.forget();
-    if (row.problem) throw joinError(row.problem as 'none' | 'elsewhere');
-    return (row.value as string | null) ?? undefined;
+    if (answer === 'none') answer = await sleep(2).then(() => this.send(sql, database));
+    if (answer === 'elsewhere') database.forget();
+    if (answer === 'none' || answer === 'elsewhere') throw joinError(answer);
+    return answer?.slice('='.length);
   }
 
-  private async send(sql: string, database: Database): Promise<Rows[number]> {
+  private async send(sql: string, database: Database): Promise<string | null> {
     // If nobody awaits the call, the connection may by now be in another's transaction.
     if (!this.handleIsOpen) throw joinError('none');
     try {
       const result = await this.client.run(this.handle, sql);
-      return (Array.isArray(result) ? result : result.rows)[0];
+      return (Array.isArray(result) ? result : result.rows)[0].answer as string | null;
     } catch (error) {
       for (const each of errorsWithin(error)) {
         if (HAS_ENDED.test(textField(each, 'message'))) throw joinError('none', error);

@@ -1,36 +1,46 @@
 /** What tells one database from all others. A standby that takes over has the same. */
-export const DATABASE_ID = `(SELECT system_identifier FROM pg_control_system()) || '/' || current_database()`;
+export const DATABASE_ID = `(pg_control_system()).system_identifier || '/' || current_database()`;
 
-/** A query for one value, with `$1` for its first parameter. */
-export interface Query {
+/** SQL for one value, with `$1` for its first parameter. */
+export type Query = Change | Call;
+
+export interface Change {
   /** The entries of its `WITH`. Any that write must do so only where `allowed` holds. */
-  readonly with?: (allowed: string) => string;
+  readonly with: (allowed: string) => string;
   readonly select: string;
 }
 
-/** The query as it is run outside a user's transaction. */
-export function plain(query: Query): string {
-  return `WITH ${query.with!('true')} ${query.select}`;
+interface Call {
+  /** The call of a function. */
+  readonly call: string;
+}
+
+/** The change as it is made outside a user's transaction. */
+export function plain(change: Change): string {
+  return `WITH ${change.with('true')} ${change.select}`;
 }
 
 /**
- * One statement that runs `query` only inside a transaction on `database`. Its row has the `problem`, if
- * there is one, or else the `value`: NULL if the query gives no row, and '' for a NULL.
+ * One statement that runs `query` only inside a transaction on `database`. Its `answer` is the name of
+ * the problem, if there is one, or else `=` and the value, which is '' for a NULL. It is NULL for no row.
  *
  * The values are written into the text. That is one form for all clients, and makes pg send it as one
  * message, whose time equals its transaction's exactly when no `BEGIN` came before it.
  */
 export function guarded(query: Query, values: readonly unknown[], database: string): string {
-  const own = query.with ? `, ${query.with('(SELECT problem IS NULL FROM guard)')}` : '';
-  const rest = `${own}
-    SELECT problem, CASE WHEN problem IS NULL THEN (
-      SELECT coalesce(value::text, '') FROM (${query.select}) AS answer (value)
-    ) END AS value FROM guard`;
+  const fill = (text: string): string =>
+    text.replaceAll(/\$(\d+)/g, (_, nth: string) => literal(values[Number(nth) - 1]));
+  const problem = `CASE
+    WHEN statement_timestamp() = transaction_timestamp() THEN 'none'
+    WHEN ${DATABASE_ID} <> ${literal(database)} THEN 'elsewhere' END`;
+  // With no `WITH` or subquery, which would take the server longer to plan than the check to run.
+  if ('call' in query)
+    return `SELECT coalesce(${problem}, concat('=', ${fill(query.call)})) AS answer`;
   return `
-    WITH guard AS (SELECT CASE
-      WHEN statement_timestamp() = transaction_timestamp() THEN 'none'
-      WHEN ${DATABASE_ID} <> ${literal(database)} THEN 'elsewhere'
-    END AS problem)${rest.replaceAll(/\$(\d+)/g, (_, nth: string) => literal(values[Number(nth) - 1]))}`;
+    WITH guard AS (SELECT ${problem} AS problem), ${fill(query.with('(SELECT problem IS NULL FROM guard)'))}
+    SELECT coalesce(problem, (
+      SELECT concat('=', value) FROM (${fill(query.select)}) AS found (value)
+    )) AS answer FROM guard`;
 }
 
 /** Also `?` and `$` are escaped, which Knex and MikroORM would take for parameters. */

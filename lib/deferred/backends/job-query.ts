@@ -26,7 +26,7 @@ export function jobQueries(
     echoing ??= new bullmq.Queue(name, options, factory as never);
     const [text, values] = (await echoing.add(...job)).id as unknown as Statement;
     // It is one call of a function, which sets its own `search_path`. The user's session has another.
-    const call = /^SELECT ([^;]+)/m.exec(text)![1];
-    return [{ select: `SELECT ${bullmq.quoteSchemaName(schema)}.${call}` }, values];
+    const call = /^SELECT ([^;]+\))/m.exec(text)![1];
+    return [{ call: `${bullmq.quoteSchemaName(schema)}.${call}` }, values];
   };
 }

@@ -1,6 +1,6 @@
 import { runDetached } from '../../context/detached.js';
 import { Database, type JoinedTransaction } from '../../transaction/joined-transaction.js';
-import { plain, type Query } from '../../transaction/sql.js';
+import { plain, type Change } from '../../transaction/sql.js';
 import type { Statements } from './postgres-statements.js';
 
 const MOST_LOST_RACES = 10;
@@ -79,7 +79,7 @@ export class JoinableRecords {
   // Detached, since a record is no write of the call's.
   private run(
     transaction: JoinedTransaction,
-    query: Query,
+    query: Change,
     values: unknown[],
   ): Promise<string | undefined> {
     return runDetached(() => transaction.run(this.database, query, values));

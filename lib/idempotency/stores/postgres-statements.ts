@@ -1,5 +1,5 @@
 import type { Reader } from '../../settings/setting.js';
-import { DATABASE_ID, type Query } from '../../transaction/sql.js';
+import { DATABASE_ID, type Change } from '../../transaction/sql.js';
 
 export const CLEARING_BATCH = 1000;
 
@@ -22,8 +22,8 @@ export interface Statements extends Record<
   'create' | 'identify' | 'remove' | 'clearExpired',
   string
 > {
-  put: Query;
-  replace(how: { when?: string; lock?: string }): Query;
+  put: Change;
+  replace(how: { when?: string; lock?: string }): Change;
 }
 
 export function statementsFor(tableName: string): Statements {
