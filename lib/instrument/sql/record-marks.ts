@@ -4,7 +4,7 @@ import { sentAs } from '../../context/writes/joined-writes.js';
 import { lastCommitsIn, type Step } from '../../context/writes/last-commit.js';
 import type { Transaction } from '../../context/writes/transaction.js';
 import { isWriteIn } from './is-write.js';
-import { scan } from './scan.js';
+import { scanOnce } from './known-scans.js';
 import type { Withheld } from './withheld.js';
 
 type Turn = Promise<Withheld | undefined>;
@@ -46,7 +46,7 @@ export class RecordMarks {
   }
 
   private stepOf(sql: string, transaction: Transaction): Step | undefined {
-    const found = scan(sql, 'postgres');
+    const found = scanOnce(sql, 'postgres');
     const hasWritten = this.written?.deref() === transaction;
     if (found.ends === 'commit') return hasWritten || transaction.hasWrites ? 'commit' : undefined;
     if (hasWritten || !(sentAs.has(sql) || isWriteIn(transaction.opener!, found, sql)))

@@ -9,7 +9,8 @@ import { beginWrite, type Write } from '../../context/writes/write.js';
 import { currentSender } from '../../wire/sender.js';
 import { RecordMarks } from './record-marks.js';
 import { isWriteIn } from './is-write.js';
-import { mayBegin, scan, type Scan } from './scan.js';
+import { scanOnce } from './known-scans.js';
+import { mayBegin, type Scan } from './scan.js';
 import type { Dialect } from './tokens.js';
 import type { Withheld } from './withheld.js';
 
@@ -62,7 +63,7 @@ export class SqlSession {
     const sender = currentSender();
     const idle = !transaction && !this.unsure && this.pending.size === 0;
     if (!sender && idle && autocommit && !mayBegin(sql)) return undefined;
-    const found = scan(sql, this.dialect);
+    const found = scanOnce(sql, this.dialect);
     // Code that has lost its context can only be the transaction's opener's.
     const scope = sender ?? (storage.getStore() === DETACHED ? undefined : transaction?.opener);
     const late = found.ends === 'commit' && refusalOfLateWrite(transaction?.opener ?? scope);
