@@ -1,22 +1,32 @@
 // What instrumentation adds to a loopback request. `pairs.js` has the method.
 //
-//   npm run bench:http-clients -- [seconds for each pair of processes, default 4]
+//   npm run bench:http-clients -- [fetch-get] [fetch-post] [axios-get] [axios-post]
 import { createServer } from 'node:http';
+import { chosenParts } from './chosen-parts.js';
 import { sendBatches, start, timeAdded } from './pairs.js';
 
-const CLIENTS = ['fetch GET', 'fetch POST', 'axios GET', 'axios POST'];
+const SECONDS_FOR_A_PAIR = 3;
+
+const json = (response) => response.json();
+const CLIENTS = {
+  'fetch-get': (url) => fetch(url).then(json),
+  'fetch-post': (url) => fetch(url, { method: 'POST', body: '{}' }).then(json),
+  'axios-get': (url, axios) => axios.get(url, { proxy: false }),
+  'axios-post': (url, axios) => axios.post(url, {}, { proxy: false }),
+};
 
 const [role, ...rest] = process.argv.slice(2);
-if (!process.send) await report(Number(role ?? 4));
+if (!process.send) await report(chosenParts(CLIENTS));
 else if (role === 'server') serve();
 else await sendRequests(...rest);
 process.on('disconnect', () => process.exit());
 
-async function report(seconds) {
+async function report(clients) {
   const [server, port] = await start('server');
   const table = {};
   try {
-    for (const client of CLIENTS) table[client] = await timeAdded(seconds, 'client', client, port);
+    for (const client of clients)
+      table[client] = await timeAdded(SECONDS_FOR_A_PAIR, 'client', client, port);
   } finally {
     server.disconnect();
   }
@@ -34,12 +44,5 @@ function serve() {
 async function sendRequests(client, port, instrument) {
   const { default: axios } = await import('axios');
   const url = `http://127.0.0.1:${port}/`;
-  const json = (response) => response.json();
-  const send = {
-    'fetch GET': () => fetch(url).then(json),
-    'fetch POST': () => fetch(url, { method: 'POST', body: '{}' }).then(json),
-    'axios GET': () => axios.get(url, { proxy: false }),
-    'axios POST': () => axios.post(url, {}, { proxy: false }),
-  }[client];
-  await sendBatches(send, instrument);
+  await sendBatches(() => CLIENTS[client](url, axios), instrument);
 }

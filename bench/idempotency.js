@@ -1,5 +1,7 @@
 // What @Idempotent costs on each store, beside the least that the store must do for the same job:
-// two writes for a first use, one read for a duplicate.
+// two writes for a first use, one read for a duplicate. `idempotent-route.js` does so for a route.
+//
+//   npm run bench:idempotency -- [methods] [express] [fastify]
 import 'reflect-metadata';
 import { Module } from '@nestjs/common';
 import { NestFactory } from '@nestjs/core';
@@ -13,6 +15,8 @@ import {
   PostgresIdempotencyStore,
   RedisIdempotencyStore,
 } from '../dist/esm/idempotency/index.js';
+import { chosenParts } from './chosen-parts.js';
+import { compareRoutes } from './idempotent-route.js';
 import { median } from './report.js';
 import { loadLaunchers } from './servers.js';
 
@@ -124,8 +128,15 @@ async function on(starting, run) {
 }
 
 const launch = await loadLaunchers();
-console.table([
-  ...(await compareMemory()),
-  ...(await on(launch.redis(), compareRedis)),
-  ...(await on(launch.postgres(), comparePostgres)),
-]);
+const PARTS = {
+  methods: async () =>
+    console.table([
+      ...(await compareMemory()),
+      ...(await on(launch.redis(), compareRedis)),
+      ...(await on(launch.postgres(), comparePostgres)),
+    ]),
+  express: () => on(launch.redis(), (url) => compareRoutes('express', url)),
+  fastify: () => on(launch.redis(), (url) => compareRoutes('fastify', url)),
+};
+console.log(`Node ${process.version}`);
+for (const name of chosenParts(PARTS)) await PARTS[name]();

@@ -21,7 +21,6 @@ export async function start(...args) {
 
 /** A row of the table. Each child is given `args`, and then whether to instrument. */
 export async function timeAdded(seconds, ...args) {
-  if (!(seconds > 0)) throw new Error('Give the seconds for each pair of processes, such as 4.');
   const pairs = [];
   while (pairs.length < PAIRS) pairs.push(await compare(args, seconds));
   const row = { 'plain, µs': Math.round(median(pairs.map((pair) => pair.plainMs)) * 1000) };

@@ -1,11 +1,12 @@
 // A transaction with one INSERT and one job, beside pg-boss's transactional send:
-// `npm run bench:transaction`. No worker runs. The subjects take turns on one server, each in a process
+// `npm run bench:transaction -- [small] [large]`. No worker runs. The subjects take turns on one server, each in a process
 // of its own: on Node 20 an AsyncLocalStorage slows every promise of its process, and pg-boss needs none.
 // BullMQ's own `Queue.add` on the transaction's connection shows how much of the cost is this library's.
 import { fork } from 'node:child_process';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';
 import pg from 'pg';
+import { chosenParts } from './chosen-parts.js';
 import { check, median, printTable, times, whole } from './report.js';
 import { loadLaunchers } from './servers.js';
 
@@ -13,9 +14,10 @@ const ROUNDS = 7;
 const ROUND_MS = 1000;
 const CONNECTIONS = [1, 8];
 const QUEUE = 'payments';
+/** `large` is 100 KB. */
 const ARGUMENTS = {
   small: { cents: 1999, currency: 'EUR' },
-  '100 KB': { cents: 1999, currency: 'EUR', receipt: randomBytes(75_000).toString('base64') },
+  large: { cents: 1999, currency: 'EUR', receipt: randomBytes(75_000).toString('base64') },
 };
 
 const insert = (client, { orderId }) => client.query('INSERT INTO payments VALUES ($1)', [orderId]);
@@ -126,6 +128,7 @@ async function compare(database, children, load) {
 }
 
 async function main() {
+  const sizes = chosenParts(ARGUMENTS);
   const server = await (await loadLaunchers()).postgres();
   const database = new pg.Client(server.url);
   const children = [];
@@ -137,7 +140,7 @@ async function main() {
       await once(children.at(-1), 'message');
     }
     const rows = [];
-    for (const size in ARGUMENTS) {
+    for (const size of sizes) {
       for (const connections of CONNECTIONS)
         rows.push([
           size,
@@ -146,7 +149,7 @@ async function main() {
         ]);
     }
     const head = ['Arguments', 'Connections', ...Object.keys(SUBJECTS), '@Deferred to pg-boss'];
-    printTable('Transactions a second', head, rows);
+    printTable('Transactions a second; the target is 1.00x', head, rows);
   } finally {
     for (const child of children) child.kill();
     await database.end();
