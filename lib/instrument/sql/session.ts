@@ -47,7 +47,7 @@ export type Fate =
  * One connection to an SQL server. An instrument tells it of each statement as it is given, and then
  * of its outcome, in the order in which they were given. Only the first outcome counts.
  */
-export class SqlSession {
+class SqlSession {
   private transaction: Transaction | undefined = undefined;
   /** Until the next answer: a transaction that may have been committed, or may go on, as after `CALL`. */
   private unsure: Transaction | undefined = undefined;

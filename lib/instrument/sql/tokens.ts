@@ -1,7 +1,7 @@
 export type Dialect = 'postgres' | 'mysql';
 
 /** Stands for quoted text. */
-export const TEXT = "'";
+const TEXT = "'";
 /** Stands for the rest of SQL whose quote or comment never ends. */
 export const BROKEN = '?!';
 
