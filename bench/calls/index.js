@@ -15,7 +15,7 @@ const fastest = (costs, names) => names.reduce((a, b) => (costs[a] <= costs[b] ?
 /** `most` is the target for our cost over theirs. */
 function row(measured, costs, ours, theirs, most) {
   const ratio = costs[ours] / costs[theirs];
-  const faster = ratio < 1 ? ` (${times(1 / ratio)} faster)` : '';
+  const faster = most < 1 ? ` (${times(1 / ratio)} faster)` : '';
   const target = most < 1 ? `${times(1 / most)} faster` : most && times(most);
   const verdict = most ? `${target}: ${ratio <= most ? 'met' : '**missed**'}` : '';
   const cells = [whole(costs[ours]), theirs, whole(costs[theirs]), times(ratio) + faster];

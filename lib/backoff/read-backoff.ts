@@ -69,20 +69,29 @@ function custom(wait: BackoffFunction, setting: Setting): Schedule {
 }
 
 export const readBackoff: Reader<Schedule> = (value, setting) => {
-  if (Object.values(Backoff).includes(value as never)) {
+  if (typeof value === 'function') {
+    if (!Object.values(Backoff).includes(value as never))
+      return custom(value as BackoffFunction, setting);
     setting.reject(value, 'Call it: Backoff.exponential(200), not Backoff.exponential.');
   }
-  if (typeof value === 'function') return custom(value as BackoffFunction, setting);
-  const backoff = toMilliseconds(value) === undefined ? value : Backoff.fixed(value as string);
-  if (!isBackoff(backoff)) {
+  const fixedMs = toMilliseconds(value);
+  if (fixedMs !== undefined) return build('fixed', fixedMs, {}, setting);
+  if (!isBackoff(value)) {
     return setting.reject(value, "Use a duration ('250ms'), a Backoff builder or a function.");
   }
   // As plain data from a config file, it may lack `tuning` or have that one level too high.
-  const { tuning = {} } = readOptions(backoff, setting, PARTS);
-  const base = readDuration(backoff.base, setting);
-  const label = `${backoff.strategy}(${base} ms)`;
-  return builders[backoff.strategy](base, tuning, setting, label);
+  const { tuning = {} } = readOptions(value, setting, PARTS);
+  return build(value.strategy, readDuration(value.base, setting), tuning, setting);
 };
+
+function build(
+  strategy: Backoff['strategy'],
+  base: number,
+  tuning: unknown,
+  setting: Setting,
+): Schedule {
+  return builders[strategy](base, tuning, setting, `${strategy}(${base} ms)`);
+}
 
 function isBackoff(value: unknown): value is Backoff {
   return Object.hasOwn(builders, (value as Backoff | null)?.strategy ?? '');

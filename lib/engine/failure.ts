@@ -53,7 +53,8 @@ export class Failure {
 
   /** A gate turned this very call away, and not one nested in it. */
   get refused(): boolean {
-    return this.value instanceof RefusalError && this.forced === this.value.reason;
+    const { forced, value } = this;
+    return forced !== undefined && value instanceof RefusalError && forced === value.reason;
   }
 
   force(reason: StopReason): this {

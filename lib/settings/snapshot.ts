@@ -28,18 +28,26 @@ export class Snapshot {
 
   /** Whether `value` says the same. An instance of a class never does, as it may have changed. */
   matches(value: unknown): boolean {
-    if (typeof value !== 'object' || value === null) return value === this.value;
-    const { keys, parts } = this;
-    if (!parts) return false;
-    if (keys ? !isPlain(value) || !this.hasKeys(Object.keys(value)) : !isList(value, parts.length))
-      return false;
-    return parts.every((part, at) => part.matches((value as Fields)[keys ? keys[at] : at]));
+    return typeof value === 'object' && value !== null
+      ? this.matchesParts(value)
+      : value === this.value;
   }
 
   /** Whether it is of an object with just these keys, in this order. */
   hasKeys(keys: readonly string[]): boolean {
     const own = this.keys;
-    return own?.length === keys.length && own.every((key, at) => key === keys[at]);
+    if (own?.length !== keys.length) return false;
+    for (let at = 0; at < keys.length; at++) if (own[at] !== keys[at]) return false;
+    return true;
+  }
+
+  private matchesParts(value: object): boolean {
+    const { keys, parts } = this;
+    if (!parts) return false;
+    if (!keys)
+      return isList(value, parts.length) && parts.every((part, at) => part.matches(value[at]));
+    if (!isPlain(value) || !this.hasKeys(Object.keys(value))) return false;
+    return parts.every((part, at) => part.matches(value[keys[at]]));
   }
 }
 
@@ -49,6 +57,6 @@ function isPlain(value: unknown): value is Fields {
   );
 }
 
-function isList(value: object, length: number): boolean {
+function isList(value: object, length: number): value is unknown[] {
   return Array.isArray(value) && value.length === length;
 }
