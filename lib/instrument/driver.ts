@@ -32,9 +32,11 @@ export function driver({ name, lost, files }: Driver): Instrument {
         if (pattern.test(path)) patches.tryStep(() => patch(patches, exports));
       }
     };
-    if (!listening.has(patches)) patches.onUndo.add(() => loadListeners.delete(patchFile));
-    if (!listening.has(patches)) loadListeners.add(patchFile);
-    listening.add(patches);
+    if (!listening.has(patches)) {
+      listening.add(patches);
+      loadListeners.add(patchFile);
+      patches.onUndo.add(() => loadListeners.delete(patchFile));
+    }
     for (const [pattern, patch] of files) {
       for (const exports of loadedCopies(pattern)) patches.tryStep(() => patch(patches, exports));
     }

@@ -16,10 +16,8 @@ export function updatePolicy(
   options: unknown,
 ): void {
   const owner = 'RetryService.updatePolicy';
-  const layer = book.named(
-    readName(name, new Setting(owner, 'the name')),
-    new Setting(owner, 'the name'),
-  );
+  const nameSetting = new Setting(owner, 'the name');
+  const layer = book.named(readName(name, nameSetting), nameSetting);
   const setting = new Setting(`${owner}('${name as string}')`);
   const changes = readOptions(options, setting, policyReaders);
   const users = [...lasting].filter(([plan]) => plan.layers.includes(layer));
