@@ -17,7 +17,7 @@ const BROKER_SPECS = '**/*.brokers.spec.ts';
 const onOlderNest = (major) => ({
   ...shared,
   displayName: `nest${major}`,
-  testMatch: [BROKER_SPECS, '**/http-server/request-context.spec.ts'],
+  testMatch: [BROKER_SPECS, '**/http-server/{request-context,routes}.spec.ts'],
   moduleNameMapper: {
     ...shared.moduleNameMapper,
     '^@nestjs/((?:common|core|microservices|testing|platform-express|platform-fastify)(?:/.*)?)$': `<rootDir>/test/older-nest/${major}/node_modules/@nestjs/$1`,

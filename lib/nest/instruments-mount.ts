@@ -5,6 +5,7 @@ import type {
   Provider,
 } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
+import { routedApps } from '../instrument/nest-core/routes.js';
 import { runtimeByModules } from '../instrument/nest-core/runtime-by-modules.js';
 import { prisma } from '../instrument/prisma/prisma.js';
 import {
@@ -27,6 +28,7 @@ export const instrumentsMount: Provider = {
   inject: [APP_BINDING, ModulesContainer],
   async useFactory({ runtime }: Binding, modules: ModulesContainer): Promise<Hooks> {
     runtimeByModules.set(modules, runtime);
+    if (settingsOf(runtime).mount === 'interceptor') routedApps.set(modules, runtime);
     await loadAndInstrument(runtime);
     return {
       onModuleInit(): void {

@@ -11,7 +11,8 @@ import { bindingOf, injectBinding } from './binding.js';
 
 /**
  * Carries the flag and the deadline in and out of the HTTP routes that it is bound to.
- * `RetryModule.forRoot` does the same for every route, at less cost. Having both is safe.
+ * `RetryModule.forRoot` does the same for every route, at less cost. Having both is safe, but keep it
+ * off `@Sse` routes: any interceptor can make them answer 200 before their handler has refused.
  */
 @Injectable()
 export class RetryContextInterceptor implements NestInterceptor {

@@ -24,7 +24,7 @@ export function scopeOf(response: ScopedResponse): RequestScope | undefined {
 }
 
 /** Runs `next`, the framework's handling of a request, in the scope that it has been given. */
-export function runIn(scope: RequestScope | undefined, next: () => void): void {
+export function runIn<T>(scope: RequestScope | undefined, next: () => T): T {
   return scope ? storage.run(scope, next) : next();
 }
 

@@ -1,5 +1,5 @@
 import type { Runtime } from '../../context/runtime.js';
 import { shared } from '../../settings/shared.js';
 
-/** Tells whose a router or a microservice is, by its `ModulesContainer`. */
+/** Tells whose a microservice is, by its `ModulesContainer`. */
 export const runtimeByModules = shared('runtime-by-modules', () => new WeakMap<object, Runtime>());
