@@ -124,9 +124,12 @@ function onSend(
   // Before version 12, Nest does not await a redirect, and Fastify would send a second response.
   const { send } = reply;
   reply.send = () => reply;
-  hook(toBuffer(payload))
-    .finally(() => (reply.send = send))
-    .then((body) => done(null, body ?? payload), done);
+  // In one step, or that second response could slip in between the two.
+  const resume: typeof done = (error, body) => {
+    reply.send = send;
+    done(error, body);
+  };
+  hook(toBuffer(payload)).then((body) => resume(null, body ?? payload), resume);
 }
 
 function toBuffer(chunk: unknown, encoding?: BufferEncoding): Buffer | undefined {

@@ -2,6 +2,7 @@ import {
   Controller,
   Get,
   Inject,
+  Post,
   Redirect,
   Res,
   Scope,
@@ -40,6 +41,9 @@ function batch(app) {
     if (waiting.push(next) === 2) for (const resume of waiting.splice(0)) resume();
   });
 }
+
+const idempotency = () =>
+  IdempotencyModule.forRoot({ store: new MemoryIdempotencyStore(), scope: 'shared' });
 
 @Controller()
 class Kinds {
@@ -121,6 +125,26 @@ it("keeps a route's config on Fastify", async () => {
   expect(await ask(url, 1)).toBe('<gold>');
 });
 
+// Before version 12, Nest lets Fastify send again just after a redirect.
+it.each(platforms)('answers each @Idempotent redirect once, on %s', async (platform) => {
+  @Controller()
+  class Orders {
+    @Post()
+    @Idempotent()
+    @Redirect('/orders/7', 303)
+    create() {}
+  }
+  const { url } = await serve({ platform, imports: [idempotency()], controllers: [Orders] });
+
+  for (const replayed of [null, 'true', 'true']) {
+    const request = { method: 'POST', headers: { 'idempotency-key': 'k' } };
+    const { status, headers } = await fetch(url, { ...request, redirect: 'manual' });
+
+    expect([status, headers.get('location')]).toEqual([303, '/orders/7']);
+    expect(headers.get('idempotent-replayed')).toBe(replayed);
+  }
+});
+
 describe('beside an app with RetryModule', () => {
   it('an app without it has no context', async () => {
     await serve({});
@@ -139,9 +163,7 @@ describe('beside an app with RetryModule', () => {
     await serve({});
     const { url } = await serve({
       options: false,
-      imports: [
-        IdempotencyModule.forRoot({ store: new MemoryIdempotencyStore(), scope: 'shared' }),
-      ],
+      imports: [idempotency()],
       controllers: [Hosted, Consumer],
     });
 
