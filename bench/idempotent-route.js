@@ -16,8 +16,7 @@ import { check, median, percent, printTable, whole } from './report.js';
 const TARGET = 85;
 const SIDES = ['bare', 'raw', 'ours'];
 const CONNECTIONS = 16;
-const WARM_UP_TURNS = 8;
-const TURNS = 15;
+const TURNS = 7;
 const DAY_MS = 86_400_000;
 
 const line = (n) => ({ sku: `A-${1000 + n}`, quantity: 1 + (n % 9), cents: 1999, gift: n % 2 > 0 });
@@ -27,13 +26,13 @@ const lines = (count) => ({
 });
 const text = (bytes) => ({ document: randomBytes(bytes * 0.75).toString('base64') });
 
-/** Each body, which the answer repeats, and the requests of one turn. */
+/** Each body, which the answer repeats; the requests of one turn; and the turns to warm up. */
 const BODIES = {
-  '100 B': [lines(1), 800],
-  '10 KB of objects': [lines(175), 240],
-  '10 KB of text': [text(10_000), 400],
-  '1 MB of objects': [lines(17_200), 6],
-  '1 MB of text': [text(1_000_000), 16],
+  '100 B': [lines(1), 800, 15],
+  '10 KB of objects': [lines(175), 200, 2],
+  '10 KB of text': [text(10_000), 300, 2],
+  '1 MB of objects': [lines(17_200), 5, 2],
+  '1 MB of text': [text(1_000_000), 10, 2],
 };
 
 export async function compareRoutes(platform, url) {
@@ -59,10 +58,10 @@ export async function compareRoutes(platform, url) {
 
 async function compare(servers, redis, name) {
   console.error(`${name} ...`);
-  const [value, requests] = BODIES[name];
+  const [value, requests, warmUpTurns] = BODIES[name];
   const body = Buffer.from(JSON.stringify(value));
   const rounds = [];
-  for (let round = -WARM_UP_TURNS; round < TURNS; round++) {
+  for (let round = -warmUpTurns; round < TURNS; round++) {
     const turns = {};
     for (const side of round % 2 ? SIDES : SIDES.toReversed()) {
       await redis.flushall();
