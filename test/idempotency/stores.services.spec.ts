@@ -1,4 +1,3 @@
-import { jest } from '@jest/globals';
 import { Injectable } from '@nestjs/common';
 import { Queue, Worker, type Job } from 'bullmq';
 import { Redis } from 'ioredis';
@@ -135,20 +134,6 @@ describe('RedisIdempotencyStore', () => {
       expect([await billing.charge('old'), runs]).toEqual([1, 1]);
     } finally {
       await client.config('SET', 'maxmemory', '0');
-    }
-  });
-
-  it("keeps its commands in order with the client's others, and sends them under fake timers", async () => {
-    const client = connectRedis();
-    await client.ping();
-    const store = new RedisIdempotencyStore(client, { prefix: 'turn:' });
-    jest.useFakeTimers({ doNotFake: ['nextTick'] });
-    try {
-      const put = (claim: string) => store.put('id', claim, claim, 60_000);
-      const answers = await Promise.all([put('first'), client.get('turn:id'), put('second')]);
-      expect(answers).toEqual([undefined, 'first', 'first']);
-    } finally {
-      jest.useRealTimers();
     }
   });
 

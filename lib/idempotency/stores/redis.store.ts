@@ -1,6 +1,3 @@
-import { Writable } from 'node:stream';
-import timers from 'node:timers';
-import { field } from '../../classify/field.js';
 import { readOptions } from '../../settings/read-options.js';
 import { readName } from '../../settings/readers.js';
 import { Setting } from '../../settings/setting.js';
@@ -39,24 +36,11 @@ export class RedisIdempotencyStore implements IdempotencyStore {
   }
 
   async put(id: string, claim: string, record: string, ttlMs: number): Promise<string | undefined> {
-    this.batchThisTurn();
     const found = await this.client.eval(PUT, 1, this.prefix + id, claim, record, String(ttlMs));
     return (found as string | null) ?? undefined;
   }
 
   async remove(id: string, claim: string): Promise<void> {
     await this.client.eval(REMOVE, 1, this.prefix + id, claim);
-  }
-
-  /**
-   * ioredis makes a system call for each command, which is the dearest part of a small request. So those
-   * of one turn of the event loop leave together. A `Cluster` has no `stream`, and is left as it is.
-   */
-  private batchThisTurn(): void {
-    const socket = field(this.client, 'stream');
-    if (!(socket instanceof Writable) || socket.writableCorked) return;
-    socket.cork();
-    // Not the global timers: a test's fake ones must not hold the commands up.
-    timers.setImmediate(() => socket.uncork());
   }
 }
