@@ -4,7 +4,6 @@ import { protectionReaders } from '../protection/gates.js';
 import { readOptions, type Readers } from '../settings/read-options.js';
 import {
   choiceReader,
-  numberReader,
   readBoolean,
   readDuration,
   readFunction,
@@ -12,15 +11,13 @@ import {
   readName,
   readPositiveDuration,
   toBoolean,
+  wholeOrInfiniteReader,
 } from '../settings/readers.js';
 import type { Reader, Setting } from '../settings/setting.js';
 import { refusePromise } from '../settings/user-function.js';
 import type { Fallback, Policy, PolicyChoice, Rule } from './policy.js';
 
-const readMaxAttempts = numberReader(
-  'a whole number of 1 or more (it counts the first call), or Infinity',
-  (n) => n >= 1 && (Number.isInteger(n) || n === Infinity),
-);
+const readMaxAttempts = wholeOrInfiniteReader(1, ' (it counts the first call)');
 
 function listOf<T>(read: Reader<T>): Reader<T[]> {
   return (value, setting) =>

@@ -45,6 +45,14 @@ export function wholeNumberReader(least: number): Reader<number> {
   );
 }
 
+/** `note` follows the range in the message, to say what is counted. */
+export function wholeOrInfiniteReader(least: number, note: string = ''): Reader<number> {
+  return numberReader(
+    `a whole number of ${least} or more${note}, or Infinity`,
+    (n) => n >= least && (Number.isInteger(n) || n === Infinity),
+  );
+}
+
 /** The boolean that a value spells, if it spells one. */
 export function toBoolean(value: unknown): boolean | undefined {
   if (typeof value === 'boolean') return value;

@@ -4,6 +4,7 @@ import {
   numberReader,
   readDuration,
   readName,
+  wholeOrInfiniteReader,
   type Duration,
   type Numeric,
 } from '../settings/readers.js';
@@ -24,10 +25,7 @@ export interface PlannedFault {
   makeError(): unknown;
 }
 
-const readTimes = numberReader(
-  'a whole number of 0 or more, or Infinity',
-  (n) => n >= 0 && Math.floor(n) === n,
-);
+const readTimes = wholeOrInfiniteReader(0);
 const readStatus = numberReader(
   'an HTTP status from 400 to 599, an error code or an error',
   (n) => Number.isInteger(n) && n >= 400 && n < 600,

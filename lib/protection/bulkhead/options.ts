@@ -1,4 +1,9 @@
-import { numberReader, readLimit, toBoolean, wholeNumberReader } from '../../settings/readers.js';
+import {
+  readLimit,
+  toBoolean,
+  wholeNumberReader,
+  wholeOrInfiniteReader,
+} from '../../settings/readers.js';
 import type { Duration, Numeric } from '../../settings/readers.js';
 import type { Reader } from '../../settings/setting.js';
 import { protectionReader } from '../read-protection.js';
@@ -24,10 +29,7 @@ const EXAMPLE = '{ maxConcurrent: 10 }';
 const readGiven = protectionReader<Pick<FixedSettings, 'maxConcurrent'> & Partial<FixedSettings>>(
   {
     maxConcurrent: wholeNumberReader(1),
-    maxQueue: numberReader(
-      'a whole number of 0 or more, or Infinity',
-      (n) => n >= 0 && (Number.isInteger(n) || n === Infinity),
-    ),
+    maxQueue: wholeOrInfiniteReader(0),
     maxWait: readLimit,
   },
   { maxQueue: undefined, maxWait: undefined },
