@@ -1,5 +1,6 @@
 import { Plan } from '../engine/plan.js';
 import type { RetryableOptions } from '../policy/options.js';
+import { checkPolicy } from '../policy/policy-book.js';
 import type { Policy, PolicyChoice } from '../policy/policy.js';
 import { callReaders, choosePolicy, readCallOptions } from '../policy/read-policy.js';
 import { GATES } from '../protection/gates.js';
@@ -8,7 +9,7 @@ import { readName } from '../settings/readers.js';
 import { Setting } from '../settings/setting.js';
 import { Snapshot } from '../settings/snapshot.js';
 import { checkFallback, type Binding } from './binding.js';
-import { KeptPlans } from './kept-plans.js';
+import { KeptPlans, transientKeys } from './kept-plans.js';
 
 export interface ExecuteOptions extends RetryableOptions {
   /** The name in metrics, and the default `dependency`. Default: the policy's name, or `'execute'`. */
@@ -17,7 +18,9 @@ export interface ExecuteOptions extends RetryableOptions {
   signal?: AbortSignal;
 }
 
-const readers: Readers<Policy & { policy: PolicyChoice; name: string; signal: AbortSignal }> = {
+type CallOptions = Policy & { policy: PolicyChoice; name: string; signal: AbortSignal };
+
+const readers: Readers<CallOptions> = {
   ...callReaders,
   name: readName,
   signal: (value, setting) =>
@@ -27,6 +30,9 @@ const readers: Readers<Policy & { policy: PolicyChoice; name: string; signal: Ab
 };
 
 const EXECUTE = new Setting('RetryService.execute');
+
+/** Stands in for a call's `dependency` function, in what its dependencies remember of the call. */
+const NAMED_BY_CALL = (): undefined => undefined;
 
 /** The plans of `execute`, whose options arrive with each call. */
 export class FunctionPlans {
@@ -39,35 +45,37 @@ export class FunctionPlans {
     if (typeof options === 'object') return this.forObject(readRecord(options, EXECUTE));
     let plan = this.byPolicy.get(options);
     if (plan) return plan;
-    this.byPolicy.set(options, (plan = this.create(options)));
+    plan = this.create(readCallOptions(options, EXECUTE, readers), true);
+    checkFallback(plan, undefined);
+    this.byPolicy.set(options, plan);
     this.binding.lasting.set(plan, undefined);
     return plan;
   }
 
-  /** For when a named policy has changed. The plans by policy follow that by themselves. */
-  forgetOptions(): void {
-    this.byOptions.clear();
-  }
-
   private forObject(options: Record<string, unknown>): Plan {
-    let plan = this.byOptions.find(options);
-    if (plan) {
-      checkFallback(plan, undefined);
-      return plan;
-    }
-    const snapshot = new Snapshot({ ...options });
-    this.byOptions.keep(snapshot, (plan = this.create(snapshot.value as ExecuteOptions)));
+    const plan = this.byOptions.find(options) ?? this.planAnew(new Snapshot({ ...options }));
+    checkFallback(plan, undefined);
     return plan;
   }
 
-  private create(options: ExecuteOptions | string | undefined): Plan {
+  /** The kept plans and the dependencies outlive the call, so they are given none of its closures. */
+  private planAnew(snapshot: Snapshot): Plan {
+    const { signal: _, ...given } = readCallOptions(snapshot.value, EXECUTE, readers);
+    const transient: Partial<Policy> = {};
+    for (const key of transientKeys(snapshot) as (keyof Policy)[]) {
+      if (key in given) Object.assign(transient, { [key]: given[key] });
+      delete given[key];
+    }
+    if (typeof given.dependency === 'function')
+      [transient.dependency, given.dependency] = [given.dependency, NAMED_BY_CALL];
+    const plan = this.create(given, false);
+    this.byOptions.keep(snapshot, plan);
+    return plan.with(checkPolicy({ ...plan.policy, ...transient }, plan.setting));
+  }
+
+  private create(options: Partial<CallOptions>, lasting: boolean): Plan {
     const { runtime, book } = this.binding;
-    const {
-      policy: choice,
-      name: given,
-      signal: _,
-      ...own
-    } = readCallOptions(options, EXECUTE, readers);
+    const { policy: choice, name: given, ...own } = options;
     const policy = choice && choosePolicy(choice, undefined, [], EXECUTE);
     const name = given ?? policy;
     const unnamed = name === undefined && own.dependency === undefined;
@@ -88,8 +96,6 @@ export class FunctionPlans {
       const dependency = `execute with budget ${JSON.stringify(own.budget)}`;
       layers.unshift({ source: 'budget', values: { dependency } });
     }
-    const plan = Plan.declare(runtime, counted, layers, setting, typeof options !== 'object');
-    checkFallback(plan, undefined);
-    return plan;
+    return Plan.declare(runtime, counted, layers, setting, lasting);
   }
 }

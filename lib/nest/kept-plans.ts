@@ -1,12 +1,13 @@
 import type { Plan } from '../engine/plan.js';
-import { checkPolicy } from '../policy/policy-book.js';
+import { checkPolicy, type Layer } from '../policy/policy-book.js';
 import type { Policy } from '../policy/policy.js';
 import { protectionReaders } from '../protection/gates.js';
 import type { Reader, Setting } from '../settings/setting.js';
-import type { Snapshot } from '../settings/snapshot.js';
+import { areSameKeys, Snapshot } from '../settings/snapshot.js';
 
 // A line that calls `execute` gives a new object each time, with much the same in it. Planning it costs
 // several calls' time, so the plan is kept, and a later call reads only the options in which it differs.
+// A closure or a signal can hold a whole request. None is kept, so each call reads its own.
 
 /** Names and dependencies can be made up at run time, without end. */
 const MOST_PLANS = 2000;
@@ -21,49 +22,65 @@ const DECLARED = new Set([
   ...Object.keys(protectionReaders),
 ]);
 
+const NOT_GIVEN = new Snapshot(undefined);
+
 type Options = Record<string, unknown>;
+
+/** The options that must not outlive their call. The plan to keep is one that was made without them. */
+export function transientKeys({ keys, parts }: Snapshot): string[] {
+  return keys!.filter((key, at) => !DECLARED.has(key) && !parts![at].isData);
+}
 
 /** One option of the call that a plan was made for. */
 interface KnownOption {
   readonly key: string;
   readonly given: Snapshot;
   /** Reads another call's value. Undefined if that needs another plan. */
-  readonly read: ((value: unknown) => unknown) | undefined;
+  readonly read: Reader<unknown> | undefined;
+  readonly setting: Setting;
   readonly inPolicy: boolean;
 }
 
 class KeptPlan {
+  readonly keys: readonly string[];
   private readonly epoch: number;
+  /** Those of each layer. `updatePolicy` replaces a named policy's, through any module's service. */
+  private readonly values: Layer['values'][];
   private readonly known: KnownOption[];
 
   constructor(
-    readonly options: Snapshot,
+    { keys, parts }: Snapshot,
     private readonly plan: Plan,
     readers: Record<string, Reader<unknown>>,
     setting: Setting,
   ) {
+    this.keys = keys!;
     this.epoch = plan.epoch;
-    this.known = options.keys!.map((key, at) => {
-      const [reader, place] = [readers[key], setting.child(key)];
-      const read = DECLARED.has(key) ? undefined : (value: unknown) => reader(value, place);
-      return { key, given: options.parts![at], read, inPolicy: key in plan.policy };
-    });
+    this.values = plan.layers.map(({ values }) => values);
+    this.known = keys!.map((key, at) => ({
+      key,
+      given: parts![at].isData ? parts![at] : NOT_GIVEN,
+      read: DECLARED.has(key) ? undefined : readers[key],
+      setting: setting.child(key),
+      inPolicy: key in plan.policy,
+    }));
   }
 
   get isCurrent(): boolean {
-    return this.plan.epoch === this.epoch;
+    const { epoch, layers } = this.plan;
+    return epoch === this.epoch && layers.every(({ values }, at) => values === this.values[at]);
   }
 
   /** `options` has the same keys as those that it was made for. */
   adaptTo(options: Options): Plan | undefined {
     const { plan } = this;
     let policy: Policy | undefined;
-    for (const { key, given, read, inPolicy } of this.known) {
+    for (const { key, given, read, setting, inPolicy } of this.known) {
       const value = options[key];
       if (given.matches(value)) continue;
       // The kept policy no longer has the default that `undefined` asks for.
       if (!read || value === undefined) return undefined;
-      const option = read(value);
+      const option = read(value, setting);
       if (inPolicy) ((policy ??= { ...plan.policy }) as object as Options)[key] = option;
     }
     if (!policy) return plan;
@@ -90,25 +107,24 @@ export class KeptPlans {
     if (!candidates) return undefined;
     const keys = Object.keys(options);
     for (const kept of candidates) {
-      const plan = kept.options.hasKeys(keys) && kept.isCurrent && kept.adaptTo(options);
+      const plan = areSameKeys(kept.keys, keys) && kept.isCurrent && kept.adaptTo(options);
       if (plan) return plan;
     }
     return undefined;
   }
 
   keep(snapshot: Snapshot, plan: Plan): void {
-    const options = snapshot.value as Options;
-    // A function may name another policy for the next call.
-    if (typeof options.policy === 'function' || !plan.hasPermanentDependencies) return;
-    const name = nameIn(options);
+    // A `policy` function, or a config object, may say something else to the next call.
+    const mayChange = snapshot.keys!.some(
+      (key, at) => DECLARED.has(key) && !snapshot.parts![at].isData,
+    );
+    if (mayChange || !plan.hasPermanentDependencies) return;
+    const name = nameIn(snapshot.value as Options);
     const before = this.byName.get(name) ?? [];
     const current = before.filter(({ isCurrent }) => isCurrent).slice(0, MOST_OF_ONE_NAME - 1);
     this.byName.set(name, [new KeptPlan(snapshot, plan, this.readers, this.setting), ...current]);
     this.size += current.length + 1 - before.length;
-    if (this.size > MOST_PLANS) this.clear();
-  }
-
-  clear(): void {
+    if (this.size <= MOST_PLANS) return;
     this.byName.clear();
     this.size = 0;
   }

@@ -53,7 +53,6 @@ export class RetryService {
    */
   updatePolicy(name: string, options: RetryOptions): void {
     updatePolicy(this.binding, name, options);
-    this.plans.forgetOptions();
   }
 
   /** What the library patches in other packages, with the state of each and what a failure loses. */

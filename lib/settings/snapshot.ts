@@ -26,6 +26,12 @@ export class Snapshot {
     }
   }
 
+  /** False if it holds a function or an instance of a class, and with that whatever those hold. */
+  get isData(): boolean {
+    const { parts, value } = this;
+    return parts ? parts.every(({ isData }) => isData) : Object(value) !== value;
+  }
+
   /** Whether `value` says the same. An instance of a class never does, as it may have changed. */
   matches(value: unknown): boolean {
     return typeof value === 'object' && value !== null
@@ -33,22 +39,21 @@ export class Snapshot {
       : value === this.value;
   }
 
-  /** Whether it is of an object with just these keys, in this order. */
-  hasKeys(keys: readonly string[]): boolean {
-    const own = this.keys;
-    if (own?.length !== keys.length) return false;
-    for (let at = 0; at < keys.length; at++) if (own[at] !== keys[at]) return false;
-    return true;
-  }
-
   private matchesParts(value: object): boolean {
     const { keys, parts } = this;
     if (!parts) return false;
     if (!keys)
       return isList(value, parts.length) && parts.every((part, at) => part.matches(value[at]));
-    if (!isPlain(value) || !this.hasKeys(Object.keys(value))) return false;
+    if (!isPlain(value) || !areSameKeys(keys, Object.keys(value))) return false;
     return parts.every((part, at) => part.matches(value[keys[at]]));
   }
+}
+
+/** Their order counts. */
+export function areSameKeys(some: readonly string[], others: readonly string[]): boolean {
+  if (some.length !== others.length) return false;
+  for (let at = 0; at < some.length; at++) if (some[at] !== others[at]) return false;
+  return true;
 }
 
 function isPlain(value: unknown): value is Fields {

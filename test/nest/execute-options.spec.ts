@@ -1,4 +1,11 @@
-import { Backoff, RetryConfigError, type ExecuteOptions } from 'nestjs-retryable';
+import { Module } from '@nestjs/common';
+import {
+  Backoff,
+  RetryConfigError,
+  RetryModule,
+  RetryService,
+  type ExecuteOptions,
+} from 'nestjs-retryable';
 import { boot } from '../support/apps.js';
 import { broken } from '../support/entry-points.js';
 import { advance, never, settle, useFakeTime, watch } from '../support/fake-time.js';
@@ -83,6 +90,37 @@ describe('calls of execute whose options are much alike', () => {
     expect(await waitsOf({ policy: 'a' })).toEqual([1, 1]);
     retry.updatePolicy('a', { backoff: 5 });
     expect(await waitsOf({ policy: 'a' })).toEqual([5, 5]);
+  });
+
+  it("follow an update of their policy through another module's service", async () => {
+    @Module({
+      imports: [RetryModule.forFeature({})],
+      providers: [{ provide: 'feature', useExisting: RetryService }],
+    })
+    class Feature {}
+    @Module({ providers: [{ provide: 'root', useExisting: RetryService }] })
+    class Other {}
+    const policies = { a: { maxAttempts: 1, backoff: 1 } };
+    const { app } = await boot({ imports: [Feature, Other] }, { policies });
+    const [feature, root] = ['feature', 'root'].map((token) => app.get<RetryService>(token));
+    const attemptsBy = async (retry: RetryService) => {
+      const work = broken();
+      await settle(retry.execute(work, { policy: 'a' }));
+      return work.times.length;
+    };
+    expect([await attemptsBy(feature), await attemptsBy(root)]).toEqual([1, 1]);
+    root.updatePolicy('a', { maxAttempts: 2 });
+    expect([await attemptsBy(feature), await attemptsBy(root)]).toEqual([2, 2]);
+    feature.updatePolicy('a', { maxAttempts: 3 });
+    expect([await attemptsBy(feature), await attemptsBy(root)]).toEqual([3, 3]);
+  });
+
+  it("have their policy's function, where an earlier call had its own", async () => {
+    const { retry } = await start({ a: { maxAttempts: 1, fallback: () => 'policy' } });
+    const values = [];
+    for (const fallback of [() => 'first', undefined, () => 'third'])
+      values.push(await retry.execute(broken(), { policy: 'a', fallback }));
+    expect(values).toEqual(['first', 'policy', 'third']);
   });
 
   it('can change a protection, and change it back', async () => {
