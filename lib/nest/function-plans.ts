@@ -69,7 +69,7 @@ export class FunctionPlans {
     if (typeof given.dependency === 'function')
       [transient.dependency, given.dependency] = [given.dependency, NAMED_BY_CALL];
     const plan = this.create(given, false);
-    this.byOptions.keep(snapshot, plan);
+    this.byOptions.keep(snapshot, plan, transient);
     return plan.with(checkPolicy({ ...plan.policy, ...transient }, plan.setting));
   }
 

@@ -4,10 +4,11 @@ import type { Policy } from '../policy/policy.js';
 import { protectionReaders } from '../protection/gates.js';
 import type { Reader, Setting } from '../settings/setting.js';
 import { areSameKeys, Snapshot } from '../settings/snapshot.js';
+import { WeakReading } from '../settings/weak-reading.js';
 
 // A line that calls `execute` gives a new object each time, with much the same in it. Planning it costs
 // several calls' time, so the plan is kept, and a later call reads only the options in which it differs.
-// A closure or a signal can hold a whole request. None is kept, so each call reads its own.
+// A closure or a signal can hold a whole request. The plan has none of them: each call adds its own.
 
 /** Names and dependencies can be made up at run time, without end. */
 const MOST_PLANS = 2000;
@@ -35,6 +36,8 @@ export function transientKeys({ keys, parts }: Snapshot): string[] {
 interface KnownOption {
   readonly key: string;
   readonly given: Snapshot;
+  /** Saves reading it again, if it holds functions that outlive their call, as error classes do. */
+  readonly reading: WeakReading | undefined;
   /** Reads another call's value. Undefined if that needs another plan. */
   readonly read: Reader<unknown> | undefined;
   readonly setting: Setting;
@@ -51,6 +54,7 @@ class KeptPlan {
   constructor(
     { keys, parts }: Snapshot,
     private readonly plan: Plan,
+    transient: Options,
     readers: Record<string, Reader<unknown>>,
     setting: Setting,
   ) {
@@ -60,6 +64,7 @@ class KeptPlan {
     this.known = keys!.map((key, at) => ({
       key,
       given: parts![at].isData ? parts![at] : NOT_GIVEN,
+      reading: key in transient ? new WeakReading(parts![at].value, transient[key]) : undefined,
       read: DECLARED.has(key) ? undefined : readers[key],
       setting: setting.child(key),
       inPolicy: key in plan.policy,
@@ -75,12 +80,12 @@ class KeptPlan {
   adaptTo(options: Options): Plan | undefined {
     const { plan } = this;
     let policy: Policy | undefined;
-    for (const { key, given, read, setting, inPolicy } of this.known) {
+    for (const { key, given, reading, read, setting, inPolicy } of this.known) {
       const value = options[key];
       if (given.matches(value)) continue;
       // The kept policy no longer has the default that `undefined` asks for.
       if (!read || value === undefined) return undefined;
-      const option = read(value, setting);
+      const option = reading?.resultFor(value) ?? read(value, setting);
       if (inPolicy) ((policy ??= { ...plan.policy }) as object as Options)[key] = option;
     }
     if (!policy) return plan;
@@ -113,7 +118,8 @@ export class KeptPlans {
     return undefined;
   }
 
-  keep(snapshot: Snapshot, plan: Plan): void {
+  /** `transient` has the options that the plan was made without, as they were read. */
+  keep(snapshot: Snapshot, plan: Plan, transient: Options): void {
     // A `policy` function, or a config object, may say something else to the next call.
     const mayChange = snapshot.keys!.some(
       (key, at) => DECLARED.has(key) && !snapshot.parts![at].isData,
@@ -122,7 +128,8 @@ export class KeptPlans {
     const name = nameIn(snapshot.value as Options);
     const before = this.byName.get(name) ?? [];
     const current = before.filter(({ isCurrent }) => isCurrent).slice(0, MOST_OF_ONE_NAME - 1);
-    this.byName.set(name, [new KeptPlan(snapshot, plan, this.readers, this.setting), ...current]);
+    const kept = new KeptPlan(snapshot, plan, transient, this.readers, this.setting);
+    this.byName.set(name, [kept, ...current]);
     this.size += current.length + 1 - before.length;
     if (this.size <= MOST_PLANS) return;
     this.byName.clear();

@@ -1,6 +1,8 @@
 /** Deeper than any valid option, and an end to an object that holds itself. */
 const MOST_LEVELS = 6;
 
+const SET_ASIDE = Symbol('set aside');
+
 type Fields = Record<string, unknown>;
 
 /** Options as they were when it was taken, whatever becomes of the user's objects afterwards. */
@@ -12,17 +14,20 @@ export class Snapshot {
   /** Those of its fields or items. */
   readonly parts: readonly Snapshot[] | undefined = undefined;
 
-  constructor(value: unknown, level: number = 0) {
-    const partOf = (part: unknown): Snapshot => new Snapshot(part, level + 1);
+  /** Given `aside`, it puts its functions and instances there, and holds none of them. */
+  constructor(value: unknown, aside?: object[], level: number = 0) {
+    const partOf = (part: unknown): Snapshot => new Snapshot(part, aside, level + 1);
     this.value = value;
-    if (level === MOST_LEVELS) return;
-    if (Array.isArray(value)) {
+    if (level < MOST_LEVELS && Array.isArray(value)) {
       this.parts = Array.from(value, partOf);
       this.value = this.parts.map((part) => part.value);
-    } else if (isPlain(value)) {
+    } else if (level < MOST_LEVELS && isPlain(value)) {
       const keys = (this.keys = Object.keys(value));
       const parts = (this.parts = keys.map((key) => partOf(value[key])));
       this.value = Object.fromEntries(keys.map((key, at) => [key, parts[at].value]));
+    } else if (aside && Object(value) === value) {
+      aside.push(value as object);
+      this.value = SET_ASIDE;
     }
   }
 
@@ -32,20 +37,29 @@ export class Snapshot {
     return parts ? parts.every(({ isData }) => isData) : Object(value) !== value;
   }
 
-  /** Whether `value` says the same. An instance of a class never does, as it may have changed. */
-  matches(value: unknown): boolean {
+  /**
+   * Whether `value` says the same. An instance of a class never does, as it may have changed. Where a
+   * function was set aside, any function does, and is put in `aside` for the caller to compare.
+   */
+  matches(value: unknown, aside?: object[]): boolean {
+    if (aside && typeof value === 'function') {
+      aside.push(value);
+      return this.value === SET_ASIDE;
+    }
     return typeof value === 'object' && value !== null
-      ? this.matchesParts(value)
+      ? this.matchesParts(value, aside)
       : value === this.value;
   }
 
-  private matchesParts(value: object): boolean {
+  private matchesParts(value: object, aside?: object[]): boolean {
     const { keys, parts } = this;
     if (!parts) return false;
     if (!keys)
-      return isList(value, parts.length) && parts.every((part, at) => part.matches(value[at]));
+      return (
+        isList(value, parts.length) && parts.every((part, at) => part.matches(value[at], aside))
+      );
     if (!isPlain(value) || !areSameKeys(keys, Object.keys(value))) return false;
-    return parts.every((part, at) => part.matches(value[keys[at]]));
+    return parts.every((part, at) => part.matches(value[keys[at]], aside));
   }
 }
 

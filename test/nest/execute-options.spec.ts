@@ -123,6 +123,20 @@ describe('calls of execute whose options are much alike', () => {
     expect(values).toEqual(['first', 'policy', 'third']);
   });
 
+  it('tell lists apart that differ in one function, or in what stands beside it', async () => {
+    const { waitsOf } = await start();
+    const [yes, no] = [() => true, () => false];
+    const [short, long] = [() => 1, () => 2];
+    const waitsBy = (when: () => boolean, backoff: () => number, maxAttempts = 2) =>
+      waitsOf({ retryOn: [RangeError, { when, backoff, maxAttempts }] });
+    for (let round = 0; round < 2; round++) {
+      expect(await waitsBy(yes, short)).toEqual([1]);
+      expect(await waitsBy(yes, long)).toEqual([2]);
+      expect(await waitsBy(no, short)).toEqual([]);
+      expect(await waitsBy(yes, short, 3)).toEqual([1, 1]);
+    }
+  });
+
   it('can change a protection, and change it back', async () => {
     const { retry, metrics } = await start();
     for (const maxConcurrent of [5, 9, 5, 5, 9]) {
