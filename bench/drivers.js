@@ -4,6 +4,7 @@
 //
 // Nothing here waits for a disk, which would hide the cost. The script keeps clients and servers on one core:
 // left to the scheduler, a round trip to Redis takes twice as long in one process as in its twin.
+// An SQL statement pays outside a call too, to keep its callbacks' context and notice a BEGIN.
 import { chosenParts } from './chosen-parts.js';
 import { sendBatches, timeAdded } from './pairs.js';
 import { loadLaunchers } from './servers.js';

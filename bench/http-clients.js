@@ -1,4 +1,5 @@
-// What instrumentation adds to a loopback request. `pairs.js` has the method.
+// What instrumentation adds to a loopback request. `pairs.js` has the method. The answer is empty, and a
+// time limit also sends a header.
 //
 //   npm run bench:http-clients -- [fetch-get] [fetch-post] [axios-get] [axios-post]
 import { createServer } from 'node:http';

@@ -1,5 +1,6 @@
 // What @Idempotent costs on each store, beside the least that the store must do for the same job:
 // two writes for a first use, one read for a duplicate. `idempotent-route.js` does so for a route.
+// The raw commands go through the same client, and for memory to a bare Map.
 //
 //   npm run bench:idempotency -- [methods] [express] [fastify]
 import 'reflect-metadata';

@@ -2,6 +2,8 @@
 // `npm run bench:transaction -- [small] [large]`. No worker runs. The subjects take turns on one server, each in a process
 // of its own: on Node 20 an AsyncLocalStorage slows every promise of its process, and pg-boss needs none.
 // BullMQ's own `Queue.add` on the transaction's connection shows how much of the cost is this library's.
+// Our statement also checks that it is in a transaction on the queue's database. Where a commit waits for a
+// slow disk, BullMQ's NOTIFY makes concurrent commits take turns.
 import { fork } from 'node:child_process';
 import { randomBytes, randomUUID } from 'node:crypto';
 import { EventEmitter, once } from 'node:events';

@@ -1,4 +1,8 @@
 // Whether the cost of a call stays flat as things grow. Each row runs in a process of its own.
+//
+// It does not in three places. With tens of thousands of calls alive, the garbage collector takes more,
+// as it does for that many plain promises. A write is counted in every call above it, so its cost grows
+// with its depth. Beyond the 10,000 hosts that are kept, a forgotten host's state is built again.
 import { measure } from '../calls/race.js';
 import { chosenParts } from '../chosen-parts.js';
 import { printTable, times, whole } from '../report.js';

@@ -1,5 +1,10 @@
 // Races the library against its peers, and prints Markdown. Name groups to run only those, as in
 // `node bench/calls/index.js execute failure`. With --chart, `success` redraws docs/benchmarks.svg.
+//
+// Each subject has a process of its own, and they take turns at short slices of calls made one after
+// another. A figure is the median of five fresh processes. `bench/package.json` pins the peers, and
+// `subjects.js` sets them up with logging off. No method reads its `signal` or `idempotencyKey`, which
+// are made only on request, and "fails twice" runs with `budget: false`.
 import { writeFileSync } from 'node:fs';
 import { printTable, times, whole } from '../report.js';
 import { drawChart } from './chart.js';

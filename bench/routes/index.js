@@ -7,6 +7,8 @@
 // and the median again over several sets of servers, since one process can be compiled a little better
 // than another. The load shares the machine, which hides some of the cost, so processor time is the
 // stricter figure.
+//
+// On Node 20, any AsyncLocalStorage puts a hook on every promise, which is most of the cost against the bare app.
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { connect } from 'node:net';

@@ -27,7 +27,7 @@ const DATE_WITH_ZONE =
   /^[a-z]{3,9}, \d\d?[ -][a-z]{3}[ -]\d\d(?:\d\d)? \d\d:\d\d:\d\d (?:GMT|UTC|[+-]\d{4})$/i;
 const ASCTIME = /^[a-z]{3} [a-z]{3} [ \d]?\d \d\d:\d\d:\d\d \d{4}$/i;
 
-/** The wait that `Retry-After` or one of its kin asks for. */
+/** The wait that `Retry-After` or one of its kin asks for. A malformed value is ignored. */
 export function askedWait(header: HeaderLookup): number | undefined {
   const exact: number[] = [];
   for (const name of IN_MILLISECONDS) {

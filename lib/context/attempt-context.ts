@@ -2,7 +2,7 @@ import { now } from '../time/clock.js';
 import { keyOf } from './keys/derived-keys.js';
 import type { Scope } from './scope.js';
 
-/** The running attempt or request. Each value is worked out when it is read. */
+/** The running attempt or request. Each value is worked out when it is read, so a spread copies none. */
 export class AttemptContext {
   readonly #scope: Scope;
 

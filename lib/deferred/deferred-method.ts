@@ -15,7 +15,7 @@ type InProcessOnly = 'policy' | 'retryAt' | 'detached' | 'hedge' | 'budget' | 'm
 
 /** As for `@Retryable`, but by default 30 attempts, with exponential waits from 1 s to 1 h. */
 export interface DeferredOptions extends Omit<RetryableOptions, InProcessOnly> {
-  /** The named policy that the other options override. */
+  /** The named policy that the other options override. Its `maxRetryAfter` counts only above a day. */
   policy?: string;
   /** The name under which jobs are stored; it survives a rename. Default: `Class.method`. */
   name?: string;

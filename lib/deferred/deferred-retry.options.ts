@@ -30,7 +30,10 @@ export interface PostgresOptions {
 export interface DeferredRetryModuleOptions {
   /** The queue's name. Replicas of one service share it; another service needs its own. */
   queue: string;
-  /** A `redis://` or `rediss://` URL, or ioredis's options. Give this or `postgres`. */
+  /**
+   * A `redis://` or `rediss://` URL, or ioredis's options. Keys start with its `keyPrefix`, then
+   * `bull:<queue>:`. Give this or `postgres`.
+   */
   redis?: string | RedisOptions;
   /** A `postgres://` URL, or the options of pg's Pool, with `schema` (default `'bullmq'`). */
   postgres?: string | PostgresOptions;
@@ -52,9 +55,12 @@ export interface DeferredRetryModuleOptions {
 
 // oxlint-disable-next-line typescript/no-explicit-any -- only the app knows what it saves
 export interface JobContext<Data = any> {
-  /** Runs in the call. It gives plain data, or undefined if there is none. */
+  /** Runs in the call, which rejects if it throws. It gives plain data, or undefined if there is none. */
   save(): Data | undefined;
-  /** Runs in the worker, for each attempt of a job that has data, and must return what `run` does. */
+  /**
+   * Runs in the worker, around each attempt and the fallback of a job that has data, and must return
+   * what `run` does. If it throws, the attempt fails. If it never calls `run`, the job is a dead letter.
+   */
   restore(data: Data, run: () => Promise<void>): unknown;
 }
 

@@ -65,7 +65,10 @@ export class DeferredRetryService {
     return jobs.map(toDeadLetter);
   }
 
-  /** Sends a dead letter back, with all its attempts and the same key. False if there is none. */
+  /**
+   * Sends a dead letter back, with the same key, all its attempts and a new `totalTimeout`. False if
+   * there is none.
+   */
   retry(id: string): Promise<boolean> {
     return this.withJob('retry', id, (job) =>
       job.retry('failed').then(

@@ -13,9 +13,10 @@ const LONGEST_TEXT = 4000;
 export interface JobData {
   /** 2 if it has `context`, so that a worker which knows nothing of that leaves it alone. Else 1. */
   v: number;
+  /** The argument list, in the format of `serialization.ts`, as is `context`. */
   args: string;
   context?: string;
-  /** The span of the call that stored it. */
+  /** The W3C `traceparent` of the call that stored it. */
   trace?: string;
 }
 

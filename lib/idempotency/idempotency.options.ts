@@ -18,13 +18,22 @@ export interface IdempotencyModuleOptions {
   store: IdempotencyStore;
   /** Who is calling a route, asked after guards; or `'shared'` if all callers are trusted. No default. */
   scope: ScopeFunction | 'shared';
-  /** How long a result is replayed. Milliseconds or a string. Default: `'24h'`. */
+  /** How long a result is replayed. Milliseconds or a string, at least a second. Default: `'24h'`. */
   ttl?: Duration;
-  /** How long a dead process keeps a key. Milliseconds or a string. Default: `'30s'`. */
+  /**
+   * How long a dead process keeps a key. A live one renews it every third of that time. Milliseconds
+   * or a string, at least a second. Default: `'30s'`.
+   */
   lease?: Duration;
-  /** How long the store may be silent. Milliseconds or a string. Default: `'5s'`. */
+  /**
+   * How long the store may be silent, capped at two thirds of `lease`. Milliseconds or a string.
+   * Default: `'5s'`.
+   */
   storeTimeout?: Duration;
-  /** How long closing waits for running methods. Milliseconds or a string. Default: `'20s'`. */
+  /**
+   * How long closing waits for running methods, in all: before the app's hooks, and again after the
+   * server has closed. Milliseconds or a string. Default: `'20s'`.
+   */
   shutdownTimeout?: Duration;
   /** Gives the running transaction's handle, if there is one, to `transactional` methods. Default: none. */
   transaction?: () => unknown;

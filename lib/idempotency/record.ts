@@ -1,4 +1,5 @@
-// The stored format, which docs/idempotency.md describes.
+// The stored format: JSON of `{ v, fingerprint, hidden, state }` and that state's fields, unencrypted.
+// Every later release must read it.
 import { randomUUID } from 'node:crypto';
 import { digest } from '../serialization/digest.js';
 import type { Fingerprint } from '../serialization/fingerprint.js';
@@ -16,6 +17,7 @@ export interface StoredResponse {
   failed: boolean;
 }
 
+/** `value` and `error` are in the format of `serialization.ts`. */
 export type StoredResult = (
   | StoredResponse
   | { state: 'returned'; value: string }

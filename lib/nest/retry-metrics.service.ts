@@ -39,7 +39,10 @@ export class RetryMetricsService {
     return { methods: counters.readAll(), dependencies: dependencies.snapshot(), ...sharing };
   }
 
-  /** Sets the counts to zero. Calls in flight, budgets and breakers stay as they are. */
+  /**
+   * Sets the counts to zero, and so the exported counters, as a restart would. Calls in flight, budgets
+   * and breakers stay as they are.
+   */
   reset(): void {
     this.runtime.counters.reset();
   }

@@ -19,7 +19,10 @@ export interface OtelMeterProvider {
 }
 
 export interface RetryOtelOptions {
-  /** Default: the global provider, which must be set before the app is created. */
+  /**
+   * Default: the global provider, which must be set before the app is created. The SDK keeps 2,000 series
+   * for each instrument, unless a view sets `aggregationCardinalityLimit`.
+   */
   meterProvider?: OtelMeterProvider;
 }
 

@@ -39,7 +39,10 @@ export interface RetryOptions extends ProtectionOptions {
   retryOn?: ErrorMatcher | RetryRule | readonly (ErrorMatcher | RetryRule)[];
   /** What is never retried; beats `retryOn`. Default: nothing. */
   neverRetryOn?: ErrorMatcher | readonly ErrorMatcher[];
-  /** Which returned values are retried. Default: a fetch `Response` whose status would be. */
+  /**
+   * Which returned values are retried. The last is returned as it is, and the bodies of the others are
+   * cancelled. Default: a fetch `Response` whose status would be retried.
+   */
   retryOnResult?: ((result: Untyped) => boolean) | false;
   /** The limit of one attempt, in milliseconds or as `'2s'`. Default: none (`false`). */
   attemptTimeout?: Duration | false;
@@ -51,7 +54,10 @@ export interface RetryOptions extends ProtectionOptions {
   retryAt?: 'innermost' | 'here' | 'everyLevel';
   /** Inherit no deadline, flag or disconnect from the caller. Default: false. */
   detached?: Switch;
-  /** `true`: safe to repeat, POSTs and all. `false`: has side effects that we cannot see. Default: unset. */
+  /**
+   * `true`: safe to repeat, POSTs and all. `false`: runs at most once, since even a refused connection
+   * says nothing of the steps before it. Default: unset, so the writes that are seen decide.
+   */
   idempotent?: Switch;
   /** Awaited before each wait, with the instance as `this`. Its failure changes nothing. */
   onRetry?: ((this: Untyped, retry: UpcomingRetry) => unknown) | false;
@@ -59,7 +65,7 @@ export interface RetryOptions extends ProtectionOptions {
   fallback?: ((this: Untyped, error: Untyped, ...args: Untyped[]) => unknown) | string | false;
   /**
    * The name under which budget, breaker, bulkhead and rate limit are shared, or a list of names to fail
-   * over along. Default: the method.
+   * over along, or a function of the arguments that gives either. Default: the method.
    */
   dependency?: string | readonly string[] | ((...args: Untyped[]) => string | readonly string[]);
   /** Start the next attempt when this one has run for `after`. Needs `idempotent: true`. Default: off. */
@@ -67,7 +73,10 @@ export interface RetryOptions extends ProtectionOptions {
 }
 
 export interface RetryableOptions extends RetryOptions {
-  /** The named policy that the other options override, or a function of the arguments that names it. */
+  /**
+   * The named policy that the other options override, or a function of the arguments that names it once
+   * for each call. `describe()` and `forceOpen` know a policy so named only from its first call on.
+   */
   policy?: string | ((...args: Untyped[]) => string);
 }
 

@@ -5,10 +5,14 @@ import type { Policy } from './policy.js';
 
 /** Milliseconds are `Infinity` where the policy sets no bound. */
 export interface WorstCase {
+  /** The most that the policy or any of its rules allows. */
   attempts: number;
-  /** All backoffs at their longest. */
+  /** All backoffs at their longest. `Infinity` for a backoff function. */
   backoffMs: number;
-  /** The whole call: attempts, queues, and waits lengthened by `Retry-After` or the budget. */
+  /**
+   * The whole call: attempts, queues, and waits lengthened by `Retry-After` or the budget. It leaves out
+   * `onRetry`, the fallback, and queues that only another method of the dependency declares.
+   */
   durationMs: number;
 }
 

@@ -8,7 +8,7 @@ import { exporterModule } from '../telemetry/exporter-module.js';
 import { collect, type PrometheusRegistry } from './collectors.js';
 
 export interface RetryPrometheusOptions {
-  /** A prom-client `Registry`. Default: prom-client's global `register`. */
+  /** A prom-client `Registry`, whose version is not checked. Default: prom-client's global `register`. */
   registry?: PrometheusRegistry;
 }
 

@@ -26,7 +26,10 @@ export interface ProtectionOptions {
   budget?: Switch | BudgetOptions;
   /** Refuses calls for a while once too many attempts fail. Default: off. */
   circuitBreaker?: Switch | CircuitBreakerOptions;
-  /** One `Retry-After` holds back every call, and then lets them go gradually. Default: off. */
+  /**
+   * One `Retry-After` that fails an attempt, even a nested call's, holds back every call, and then lets
+   * them go gradually. Default: off.
+   */
   pauseOnRetryAfter?: Switch;
   /** Limits how many attempts run at once. `'adaptive'` finds the limit, and needs `attemptTimeout`. Default: off. */
   bulkhead?: false | string | BulkheadOptions;

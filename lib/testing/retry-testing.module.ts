@@ -15,6 +15,9 @@ import { TestHooks } from './test-hooks.js';
 /**
  * Import it in `Test.createTestingModule`, and retries take no time. It uses the app's own
  * `RetryModule.forRoot`, and stands in for it where the tested modules have none.
+ *
+ * Skipped waits count against a call's `totalTimeout`, but not against an inherited deadline. Other
+ * timers take real time, unless `setTimeout` and `performance.now` are faked.
  */
 @Module({
   imports: [RootMirrorModule],

@@ -18,20 +18,24 @@ export interface PropagationOptions {
   /**
    * Who is sent the flag and the deadline, checked at each redirect. A list takes hosts
    * (`'orders.example.com'`, `'orders:8080'`), `'*.example.com'`, ranges (`'10.0.0.0/8'`) and
-   * RegExps for the host name. A function is given the origin. Default: `'private'`, which is
-   * loopback, private addresses, and single-label, `.svc`, `.local` and `.internal` names.
+   * RegExps for the host name; so does one string, with commas. A function is given the origin. A host
+   * is judged as the URL writes it, with no DNS look-up. Default: `'private'`, which is loopback,
+   * private addresses, and single-label, `.svc`, `.local`, `.internal` and `.localhost` names.
    */
   sendTo?: string | RegExp | readonly (string | RegExp)[] | boolean | HostRule;
   /** Whose flag and deadline count. Default: a private peer that is not forwarding for a public one. */
   acceptFrom?: Switch | PeerRule;
-  /** A deadline for every incoming request, in milliseconds or as `'10s'`. Default: none. */
+  /**
+   * A deadline for every incoming request, from its arrival, in milliseconds or as `'10s'`. Unlike a
+   * caller's, it still applies after a write, and always lets a fallback run. Default: none.
+   */
   deadline?: Duration;
   /**
    * What is taken off the deadline that is sent on, to allow for the network: a share of the time
    * left (`'20%'`), or a duration, which takes at most half. Default: 10%, and at most 100 ms.
    */
   margin?: Duration;
-  /** `false` leaves the HTTP and RPC clients untouched. Default: `true`. */
+  /** `false` leaves clients and drivers untouched, so their writes are unseen. Default: `true`. */
   instrument?: Switch;
   /**
    * `'interceptor'`, the default, also intercepts each route to give back a context that middleware

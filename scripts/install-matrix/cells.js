@@ -1,4 +1,4 @@
-// The apps that the tarball is installed into. docs/compatibility.md lists the same ones.
+// The apps that the tarball is installed into. docs/compatibility.md sums them up.
 import { LEAST } from './least-versions.js';
 
 const USUAL = { platform: 'Express', installer: 'npm', from: 'tarball', peers: 'newest' };

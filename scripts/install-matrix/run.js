@@ -1,4 +1,5 @@
 // Packs the last commit, and installs it into fresh apps outside the checkout.
+// It needs the npm registry, and takes each package's newest release within the version given.
 // A pattern picks checks by name, and may be followed by another commit to pack:
 // npm run test:install -- 'Nest 10|pnpm' HEAD~1
 import { mkdtempSync, rmSync, symlinkSync } from 'node:fs';

@@ -27,6 +27,7 @@ function isHandshakeMismatch(error: unknown): boolean {
 /** Node's own errors, which any client can meet: sockets, DNS, TLS and the transfer of a body. */
 export const NETWORK_ERRORS: Row[] = [
   {
+    // A missing name is transient too, since a service's name can vanish during a deployment.
     code: 'ECONNREFUSED ENOTFOUND EAI_AGAIN ERR_SOCKET_CONNECTION_TIMEOUT ERR_TLS_HANDSHAKE_TIMEOUT',
     message: /^Client network socket disconnected before secure TLS/,
     kind: 'transient',

@@ -5,7 +5,10 @@ import { now } from '../../time/clock.js';
 import type { IdempotencyStore } from './idempotency-store.js';
 
 export interface MemoryIdempotencyStoreOptions {
-  /** Bytes of records from which new keys are refused. Default: 128 MB. */
+  /**
+   * Bytes of records from which new keys are refused; no live record is evicted. A record counts as its
+   * size in UTF-8 and about 250 bytes. Default: 128 MB.
+   */
   maxBytes?: Numeric;
 }
 

@@ -42,7 +42,10 @@ export abstract class Exchange extends Dependent implements OpenResponse {
   private compressed = false;
   private readonly sentAt = nextEvent();
   listedIn: OpenResponse['listedIn'] = undefined;
-  /** Read before the request is entered as a write, which ends a caller's deadline for later ones. */
+  /**
+   * Read before the request is entered as a write, which ends a caller's deadline for later ones. Time in
+   * a pool's queue is not taken off what is sent, but the request is still aborted on time.
+   */
   private readonly deadline: number;
 
   constructor(readonly scope: Scope) {

@@ -14,6 +14,7 @@ import { ignoreErrors, spyOnEvents, type AnyMethod } from '../patch.js';
 
 // Streams are watched, but neither given headers nor aborted: a client that shares a session may
 // open one caller's stream in the context of another, as got does while the session connects.
+// Nor is an unread stream released before a retry.
 
 type Request = AnyMethod<object, ClientHttp2Stream>;
 

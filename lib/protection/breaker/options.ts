@@ -11,7 +11,7 @@ export interface CircuitBreakerOptions {
   window?: Duration;
   /** How long calls are refused before a probe is let through. Default: `'5s'`. */
   openFor?: Duration;
-  /** Trial attempts that must all be answered for the breaker to close. Default: 1. */
+  /** Trial attempts that must all be answered for the breaker to close. One failure reopens it. Default: 1. */
   probes?: Numeric;
 }
 

@@ -14,7 +14,10 @@ export interface RateLimitOptions {
   per: Duration;
   /** A call whose turn is further off than this is refused at once. Default: 0. */
   maxWait?: Duration;
-  /** One limit for all replicas. Needs `SharedLimitsModule`. Default: false. */
+  /**
+   * One limit for all replicas. Each applies its own `limit` and `per`, so change them on all. A wait may
+   * then exceed `maxWait` a little. Needs `SharedLimitsModule`. Default: false.
+   */
   shared?: Switch;
 }
 

@@ -27,6 +27,7 @@ export function rabbitMqDeliveries(server: object): Broker<Context> {
     if (!channels.has(channel)) channels.set(channel, (latest = new WatchedChannel(channel)));
     return setUp.apply(server, args);
   });
+  // One that a broker's policy sets cannot be seen from here, so that queue gets `<queue>.dead` too.
   const exchange =
     queueOptions.deadLetterExchange ?? queueOptions.arguments?.['x-dead-letter-exchange'];
   const keepsRejected = exchange !== undefined || options.nackOnInternalError === true;
