@@ -72,11 +72,5 @@ decorate(Shop.prototype, 'pay', [retryable]);
 decorate(Shop.prototype, 'sendReceipt', [
   // Enough attempts, at these short waits, to outlast the lease of a record that was not released.
   Deferred({ backoff, maxAttempts: 1000 }),
-  Idempotent({
-    key: () => RetryContext.current().idempotencyKey,
-    transactional: true,
-    // Its commit is its only effect, and marks the record done. Without this, the error of a COMMIT
-    // that never arrived would be stored, and the job would end as a dead letter with no effect.
-    safeToRepeat: true,
-  }),
+  Idempotent({ key: () => RetryContext.current().idempotencyKey, transactional: true }),
 ]);

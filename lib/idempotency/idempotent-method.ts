@@ -54,6 +54,11 @@ export class IdempotentMethod {
     if (typeof site.target === 'function') this.refuse('is static. Make it an instance method.');
   }
 
+  /** Once the class is complete, `below` also gives the decorators that are written above. */
+  get isDeferred(): boolean {
+    return this.site.below('@Deferred').length > 0;
+  }
+
   /** The name under which its records are stored. */
   nameFor(instance: object): string {
     if (this.options.name !== undefined) return this.options.name;

@@ -10,7 +10,7 @@ import { readIdentifier } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
 import { awaitTurn, deliveryTo, isUndecided, resultFor } from './message-record.js';
 import { RECORD_KEEPER, type RecordKeeper, type Use } from './record-keeper.js';
-import { NOT_STORED, type StoredResult } from './record.js';
+import { isCommitMark, NOT_STORED, type StoredResult } from './record.js';
 import { releaseOnceSettled, runClaimed } from './run-claimed.js';
 
 export const NOT_A_PROMISE =
@@ -51,8 +51,10 @@ export async function callWithKey(
   }
   if (!(claim instanceof Claim)) {
     delivery?.forgetMeans();
-    // Nobody wants an event's result, so it is enough that the method has run.
-    const isDone = delivery?.isEvent && claim.state === 'notStored' && !claim.unsafeWrite;
+    // Nobody wants the result of an event or a job, so it is enough that the method has run.
+    const isDone = delivery?.isEvent
+      ? claim.state === 'notStored' && !claim.unsafeWrite
+      : isCommitMark(claim) && method.isDeferred;
     return isDone ? undefined : keeper.repeat(use, claim);
   }
 
@@ -82,6 +84,10 @@ export async function callWithKey(
       .then(record)
       .catch(() => {});
   else await record();
-  if (result.failed) throw result.value;
-  return result.value;
+  if (!result.failed) return result.value;
+  // Only the answer to its `COMMIT` was lost, so an event or a job has done its work.
+  const isDone = claim.lastCommit?.fate === 'committed' && (delivery?.isEvent || method.isDeferred);
+  if (!isDone) throw result.value;
+  delivery?.forgetMeans();
+  return undefined;
 }

@@ -8,7 +8,7 @@ import { now } from '../time/clock.js';
 import { SendQueue } from '../time/send-queue.js';
 import { within } from '../time/within.js';
 import { currentTransaction } from '../transaction/join.js';
-import { unavailable, type Claim, type Subject } from './claims/claim.js';
+import { Claim, unavailable, type Subject } from './claims/claim.js';
 import { CommittingClaim } from './claims/committing-claim.js';
 import { JoinedClaim } from './claims/joined-claim.js';
 import { latestAnswerMs, LeasedClaim, type ClaimHost } from './claims/leased-claim.js';
@@ -16,7 +16,7 @@ import { fingerprintOf, isSameInput, TooDeepError } from '../serialization/finge
 import { IdempotencyError } from './idempotency.error.js';
 import type { IdempotencySettings } from './idempotency.options.js';
 import type { IdempotentMethod } from './idempotent-method.js';
-import { decodeRecord, NOT_STORED, recordId, type StoredResult } from './record.js';
+import { decodeRecord, isCommitMark, NOT_STORED, recordId, type StoredResult } from './record.js';
 import type { Ending } from './run-claimed.js';
 import { decodeError, encodeError } from './stored-error.js';
 import type { JoinableRecords } from './stores/joinable-records.js';
@@ -56,7 +56,7 @@ export class RecordKeeper implements ClaimHost {
     let found = await this.look(use, input);
     // A commit has marked it done, and its holder stores the result a moment later, unless it has died.
     for (const ms of WAITS_FOR_RESULT_MS) {
-      if (!('holder' in found)) break;
+      if (found instanceof Claim || !isCommitMark(found)) break;
       await new Promise((resolve) => setTimeout(resolve, ms));
       found = await this.look(use, input);
     }

@@ -36,6 +36,12 @@ export class RecordScope extends WorkScope {
     this.keyless = this.idempotent = claimedFor.options.safeToRepeat === true;
   }
 
+  /** Settles as `work` does, but not before the record has been asked about a `COMMIT` with no answer. */
+  withCommitKnown<T>(work: Promise<T>): Promise<T> {
+    const { lastCommit } = this;
+    return lastCommit ? work.finally(() => lastCommit.resolveDoubt(this)) : work;
+  }
+
   protected narrow({ heldBy, flaggedBy, delivery, supervisor }: Bounds): Bounds {
     return { heldBy, flaggedBy, delivery, supervisor };
   }
@@ -71,6 +77,6 @@ export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Meth
       .then(keepIfLate, () => {})
       .then(() => scope.unsettled.delete(settled));
     scope.unsettled.add(settled);
-    return promise;
+    return scope.withCommitKnown(promise);
   };
 }

@@ -55,6 +55,20 @@ export function encodeDone(input: Fingerprint): string {
   return JSON.stringify({ v: FORMAT_VERSION, ...input, ...NOT_STORED, holder: randomUUID() });
 }
 
+export function holderOf(text: string): string {
+  return parse(text)!.holder as string;
+}
+
+/** Whether it is what `encodeDone` has left. */
+export function isCommitMark(outcome: StoredResult): boolean {
+  return 'holder' in outcome;
+}
+
+export function isFailure(outcome: StoredResult): boolean {
+  const threw = outcome.state === 'threw' || (outcome.state === 'responded' && outcome.failed);
+  return threw || outcome.unsafeWrite === true;
+}
+
 export function encodeResult(input: Fingerprint, outcome: StoredResult): string {
   const record = { v: FORMAT_VERSION, ...input, ...outcome };
   if (record.state !== 'responded') return JSON.stringify(record);

@@ -40,7 +40,7 @@ export async function runClaimed(
   claim.onLost = () => scope.abort({ cause: 'cancelled', reason: leaseLost() });
   try {
     // Async, since a query builder starts its work only at `then`, and must do so inside the scope.
-    const value = await storage.run(scope, async () => work());
+    const value = await scope.withCommitKnown(storage.run(scope, async () => work()));
     if (scope.lastCommit?.joined === false && hasWritten(scope)) {
       scope.claimedFor.refuse(
         'it is transactional, and wrote without joining a transaction. Do its writes in joinTransaction(), or remove transactional.',

@@ -93,12 +93,24 @@ it('moves a poison message aside, and goes on', async () => {
   expect(await outcomeOf('c')).toEqual(BOOKED);
 });
 
-it('moves a message aside whose COMMIT got no reply, also when it is sent back', async () => {
-  database.proxy.next(/COMMIT/, 'dropReply');
+it.each(['dropRequest', 'dropReply'] as const)('books once after %s of COMMIT', async (fault) => {
+  database.proxy.next(/COMMIT/, fault);
+  for (let nth = 0; nth < 2; nth++) {
+    await publish(fault);
+    expect(await outcomeOf(fault)).toEqual(BOOKED);
+  }
+  expect(database.proxy.clear()).toBe(0);
+});
+
+it('books a message whose COMMIT meets a server that dies', async () => {
+  let killed: Promise<unknown> | undefined;
+  const test = (message: string) => /COMMIT/.test(message) && !!(killed = database.server.kill());
+  database.proxy.next({ test } as RegExp, 'dropRequest');
   await publish('d');
-  expect(await outcomeOf('d')).toEqual({ entries: 1, dead: 1 });
-  await publish('d');
-  expect(await outcomeOf('d')).toEqual({ entries: 1, dead: 1 });
+  await eventually(() => expect(killed).toBeDefined());
+  await killed;
+  await database.server.restart();
+  expect(await outcomeOf('d')).toEqual(BOOKED);
 });
 
 it('holds a message while the database is down', async () => {

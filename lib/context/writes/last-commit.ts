@@ -8,6 +8,8 @@ export interface LastCommit {
   join(transaction: object): Promise<() => Promise<void>>;
   /** Does what must come before `step` in the transaction of a pg client, if that is the method's. */
   before(step: Step, client: object, isOpen: () => boolean): Promise<void>;
+  /** Is told of each statement in a transaction that the method has opened. */
+  note(sql: string, transaction: object): void;
 }
 
 interface Run {

@@ -1,7 +1,7 @@
 import type { Scope } from '../scope.js';
 import { trafficOf } from './traffic.js';
 import { WatchedWrite } from './watched-write.js';
-import { logOf } from './write-log.js';
+import { logOf, type Writer } from './write-log.js';
 import { beginWrite, type Write } from './write.js';
 
 /**
@@ -11,6 +11,8 @@ import { beginWrite, type Write } from './write.js';
 export class Transaction {
   /** It can no longer commit, so a guest's repeat would fail, or run outside it. */
   dead = false;
+  /** It is in doubt from its `COMMIT` until the answer, which may never come. Not kept up for MongoDB. */
+  state: 'open' | 'inDoubt' | 'committed' | 'rolledBack' = 'open';
   /** An attempt that times out with its transaction open may yet write and commit. */
   private readonly opening: Write | undefined;
   /** By target, so that a long transaction does not keep an entry for each row. */
@@ -62,20 +64,28 @@ export class Transaction {
     if (this.opener) trafficOf(this.opener).lostTransaction = true;
   }
 
-  /** By `ROLLBACK`, by the server, or by a connection that was lost before `COMMIT` was sent. */
+  /** By `ROLLBACK`, by the server, or by a connection that was lost before `COMMIT` arrived. */
   rolledBack(): void {
+    this.state = 'rolledBack';
     this.die();
     for (const writes of this.writes.values()) for (const write of writes) write.retract();
     this.mayHaveCommitted();
   }
 
-  /** Its writes count for good, also for any call that receives `error`, that of a lost `COMMIT`. */
+  /** Its writes go on counting, also for any call that receives `error`, that of a lost `COMMIT`. */
   mayHaveCommitted(error?: unknown): void {
     for (const writes of error ? this.writes.values() : []) {
       for (const write of writes) if (write instanceof WatchedWrite) write.ledTo(error);
     }
-    this.writes.clear();
+    // An idempotency record may yet show that it has not.
+    if (this.state !== 'inDoubt') this.writes.clear();
     this.opening?.retract();
+  }
+
+  /** Its writes no longer count for `record`, which is a part of the commit, and so allows no second one. */
+  leaveTo(record: Writer): void {
+    this.opening?.excuse(record);
+    for (const writes of this.writes.values()) for (const write of writes) write.excuse(record);
   }
 }
 

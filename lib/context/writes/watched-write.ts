@@ -133,7 +133,7 @@ export class WatchedWrite extends Write implements TracedWrite {
   disown(): void {
     const lender = this.scope!.operation;
     lender.writes?.doubtful?.delete(this);
-    this.leave((log) => log.operation === lender);
+    this.excuse(lender);
   }
 
   /** Lists it with each method of which another call is under way, and gives those methods. */

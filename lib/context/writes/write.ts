@@ -1,7 +1,7 @@
 import type { WriteKind } from '../../classify/classification.js';
 import type { Operation } from '../operation.js';
 import { activeScope, type Scope } from '../scope.js';
-import { logOf, type WriteLog } from './write-log.js';
+import { logOf, type WriteLog, type Writer } from './write-log.js';
 
 /** These change the app's own data. A job is at least once by contract, so they do not stop one. */
 const TO_STORE: readonly WriteKind[] = ['database', 'redis', 'transaction'];
@@ -96,6 +96,11 @@ export class Write {
   /** A flag now stands for the write, which goes on counting only for those that ignore flags. */
   leaveToFlag(): void {
     this.leave(({ operation }) => !operation.ignoresFlags);
+  }
+
+  /** It no longer holds `writer` back. */
+  excuse(writer: Writer): void {
+    this.leave(({ operation }) => operation === writer);
   }
 
   protected leave(leaves: (log: WriteLog) => boolean): void {

@@ -1,3 +1,4 @@
+import type { Scope } from '../../context/scope.js';
 import type { LastCommit } from '../../context/writes/last-commit.js';
 import type { FaultLog } from '../../metrics/fault-log.js';
 import type { Fingerprint } from '../../serialization/fingerprint.js';
@@ -12,6 +13,17 @@ export interface Subject {
   readonly ttlMs: number;
 }
 
+export type CommitFate = 'committed' | 'rolledBack' | 'unknown';
+
+/** The commit that is to mark a record done, as the run of its method sees it. */
+export interface RecordCommit extends LastCommit {
+  readonly joined: boolean;
+  /** What the record has said of a `COMMIT` that got no answer. */
+  readonly fate: CommitFate | undefined;
+  /** Asks the record about such a `COMMIT`, if the run in `scope` has had one. Never rejects. */
+  resolveDoubt(scope: Scope): Promise<void>;
+}
+
 /** The right to run a method for one record: taken, then finished or released. */
 export abstract class Claim implements Subject {
   declare readonly name: string;
@@ -21,7 +33,7 @@ export abstract class Claim implements Subject {
   /** Another holder may be running the method. */
   onLost: (() => void) | undefined;
   /** Set if the method is to join a transaction, whose commit marks the record done. */
-  readonly lastCommit?: LastCommit & { readonly joined: boolean };
+  readonly lastCommit?: RecordCommit;
 
   constructor(subject: Subject) {
     Object.assign(this, subject);

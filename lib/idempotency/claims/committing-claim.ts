@@ -1,20 +1,30 @@
-import type { LastCommit, Step } from '../../context/writes/last-commit.js';
+import type { Scope } from '../../context/scope.js';
+import type { Step } from '../../context/writes/last-commit.js';
+import type { Transaction } from '../../context/writes/transaction.js';
+import { now } from '../../time/clock.js';
 import { JoinedTransaction } from '../../transaction/joined-transaction.js';
-import { encodeDone, type StoredResult } from '../record.js';
+import { encodeDone, holderOf, isFailure, type StoredResult } from '../record.js';
 import type { JoinableRecords } from '../stores/joinable-records.js';
-import { leaseLost, type Subject } from './claim.js';
+import { leaseLost, type CommitFate, type RecordCommit, type Subject } from './claim.js';
 import { LeasedClaim, type ClaimHost } from './leased-claim.js';
+import { MarkedTransactions } from './marked-transactions.js';
+
+const FIRST_PAUSE_MS = 10;
+const LONGEST_PAUSE_MS = 500;
 
 /** For a transactional method that joins a transaction inside itself, whose commit marks the record done. */
-export class CommittingClaim extends LeasedClaim implements LastCommit {
+export class CommittingClaim extends LeasedClaim implements RecordCommit {
   override readonly lastCommit = this;
   awaited = true;
+  fate: CommitFate | undefined = undefined;
   /** From here on the record's row may be locked, or say "done", and only a commit can tell which. */
   private marked = false;
   /** The transaction that took the row's lock before its work. */
   private locker: JoinedTransaction | undefined = undefined;
   private joinsByHand = false;
   private readonly done = encodeDone(this.fingerprint);
+  private readonly markers = new MarkedTransactions(holderOf(this.done));
+  private inquiry: { about: Transaction; ended: Promise<void> } | undefined = undefined;
 
   constructor(
     host: ClaimHost,
@@ -41,7 +51,23 @@ export class CommittingClaim extends LeasedClaim implements LastCommit {
     await (step === 'firstWrite' ? this.markFirst(transaction) : this.markLast(transaction));
   }
 
+  note(sql: string, transaction: Transaction): void {
+    this.markers.note(sql, transaction);
+  }
+
+  async resolveDoubt(scope: Scope): Promise<void> {
+    const about = this.awaited ? this.markers.inDoubt : undefined;
+    if (about && about !== this.inquiry?.about) {
+      this.inquiry = { about, ended: this.inquire(about, scope) };
+    }
+    await this.inquiry?.ended;
+  }
+
   override finish(outcome: StoredResult): Promise<void> {
+    // A release leaves a commit's mark, so duplicates hear what the commit did, and not of its lost answer.
+    const recordKnowsBest =
+      this.fate === 'committed' || (this.fate === 'unknown' && !outcome.unsafeWrite);
+    if (recordKnowsBest && isFailure(outcome)) return this.release();
     this.awaited = false;
     return super.finish(outcome);
   }
@@ -72,6 +98,37 @@ export class CommittingClaim extends LeasedClaim implements LastCommit {
     await this.records.replaceUnlessLocked({ id, from: [text], to: text, ttlMs: 0 });
   }
 
+  /** A half-dead connection can hold the row for hours, and then commit, so the wait has an end. */
+  private async inquire(transaction: Transaction, scope: Scope): Promise<void> {
+    const { lease, storeTimeout } = this.host.settings;
+    // An event has no caller to come back later, so it waits out a restart of the server.
+    const until = now() + (scope.bounds.delivery?.isEvent ? lease : storeTimeout);
+    let fate = await this.ask();
+    for (let ms = FIRST_PAUSE_MS; fate === 'unknown' && now() < until; ms *= 2) {
+      await new Promise((resolve) => setTimeout(resolve, Math.min(ms, LONGEST_PAUSE_MS)));
+      if (this.host.closed) break;
+      fate = await this.ask();
+    }
+    this.fate = fate;
+    if (fate === 'rolledBack') transaction.rolledBack();
+    else if (fate === 'unknown') transaction.leaveTo(scope.operation);
+  }
+
+  /** The transaction has the row's lock until it ends. A plain read would not show that it has ended. */
+  private async ask(): Promise<CommitFate> {
+    const { id, text, done, ttlMs, records, host } = this;
+    const holds = (record: string, ttlMs: number): Promise<boolean> =>
+      host.commands.send(() =>
+        records.replaceUnlessLocked({ id, from: [record], to: record, ttlMs }),
+      );
+    try {
+      if (await holds(done, ttlMs)) return 'committed';
+      return (await holds(text, host.settings.lease)) ? 'rolledBack' : 'unknown';
+    } catch {
+      return 'unknown';
+    }
+  }
+
   /**
    * The mark comes last, so that the row stays free while the work runs. But a transaction that sees a
    * snapshot could not then change a row whose lease has been renewed, so there it comes first.
@@ -93,10 +150,12 @@ export class CommittingClaim extends LeasedClaim implements LastCommit {
 
   private async mark(transaction: JoinedTransaction, onlyInSnapshot: boolean): Promise<boolean> {
     const { id, text, done, ttlMs } = this;
-    const marked = await this.records.replace(
-      transaction,
-      { id, from: [text, done], to: done, ttlMs },
-      onlyInSnapshot,
+    const marked = await this.markers.watch(() =>
+      this.records.replace(
+        transaction,
+        { id, from: [text, done], to: done, ttlMs },
+        onlyInSnapshot,
+      ),
     );
     this.marked ||= marked;
     return marked;

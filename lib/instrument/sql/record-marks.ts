@@ -24,6 +24,7 @@ export class RecordMarks {
     isOpen: () => boolean,
   ): Turn | undefined {
     const commits = lastCommitsIn(transaction.opener);
+    for (const commit of commits) commit.note(sql, transaction);
     // The mark's own statement is detached, and must not wait for itself.
     if (commits.length === 0 || storage.getStore() === DETACHED) return undefined;
     const step = this.stepOf(sql, transaction);

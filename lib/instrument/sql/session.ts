@@ -72,6 +72,7 @@ class SqlSession {
     const write = writes ? admitWrite(scope, 'database', found.tables.join()) : undefined;
     if (write && 'reason' in write) return write;
     if (scope) transaction?.admit(scope);
+    if (transaction && found.ends === 'commit') transaction.state = 'inDoubt';
     const statement = {
       scan: found,
       scope,
@@ -176,6 +177,7 @@ class SqlSession {
   }
 
   private end(how: NonNullable<Scan['ends']>, error?: unknown): void {
+    if (how === 'commit' && this.transaction) this.transaction.state = 'committed';
     if (how === 'rollback') this.transaction?.rolledBack();
     else this.transaction?.mayHaveCommitted(error);
     this.unsure = how === 'maybe' ? (this.transaction ?? this.unsure) : undefined;
