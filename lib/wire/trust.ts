@@ -24,7 +24,7 @@ export function limitsOf(
 }
 
 /** Whether a caller's flag and deadline count. It takes microseconds, so ask only if there are any. */
-function accepts(settings: PropagationSettings, peer: Peer, headers: unknown): boolean {
+export function accepts(settings: PropagationSettings, peer: Peer, headers: unknown): boolean {
   return saysYes(() => settings.acceptFrom(peer, headers as Record<string, unknown>));
 }
 
