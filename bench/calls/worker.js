@@ -7,13 +7,15 @@ const call = await wrappers[wrapper](workloads[workload]());
 let batch = 10;
 
 async function nanosecondsPerCall() {
+  const startedAt = performance.now();
   const before = process.cpuUsage();
   for (let n = 0; n < batch; n++) {
     if ((await call(n)).n !== n) throw new Error(`${wrapper} gave a wrong result`);
   }
   const { user, system } = process.cpuUsage(before);
   const each = (user + system) / 1000 / batch;
-  batch = Math.ceil(Math.min(batch * 10, SLICE_MS / each));
+  // By the clock, since some peers set a timer even for no wait.
+  batch = Math.ceil(batch * Math.min(10, SLICE_MS / (performance.now() - startedAt)));
   return each * 1e6;
 }
 
