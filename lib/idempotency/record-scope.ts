@@ -69,7 +69,7 @@ export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Meth
     const result = body.apply(this, args);
     if (typeof field(result, 'then') !== 'function') return result;
     // A query builder would run again for each `then`.
-    const promise = Promise.resolve(result);
+    const promise = scope.withCommitKnown(Promise.resolve(result));
     const keepIfLate = (value: unknown): void => {
       if (attempt.aborted) scope.late ??= { value };
     };
@@ -77,6 +77,6 @@ export function tieAttemptsToClaim(method: IdempotentMethod, body: Method): Meth
       .then(keepIfLate, () => {})
       .then(() => scope.unsettled.delete(settled));
     scope.unsettled.add(settled);
-    return scope.withCommitKnown(promise);
+    return promise;
   };
 }

@@ -10,13 +10,16 @@ import { joinTransaction } from 'nestjs-retryable/transaction';
 import { from, lastValueFrom } from 'rxjs';
 import { closeLater } from '../classify/loopback.js';
 import { eventually, startApp } from '../deferred/queue-app.js';
-import { serve } from '../idempotency/apps.js';
+import { createGate, serve } from '../idempotency/apps.js';
+import type { Fault } from '../support/faulty-proxy.js';
 import { pgPool, type Statements } from '../writes/sql/clients.js';
 import { COMMIT, insert, useDatabase } from '../writes/sql/database.js';
 import { newStore, retries, startShop, TRANSACTIONAL } from './shop.js';
 import { byCls, byHand, byOption, LEVELS, useWay, WAYS, type Open, type Way } from './ways.js';
 
 const DONE = { reason: 'resultNotStored' };
+/** These tests wait it out, and a busy machine must yet connect and make a table within it. */
+const LIMIT_MS = 2500;
 const BY_OPTION: [string, Open] = ["pg, by the module's option", byOption('pg')];
 const ORDERS: [string, () => unknown[]][] = [
   ['above', () => [Retryable(), Idempotent(TRANSACTIONAL)]],
@@ -33,6 +36,17 @@ async function start(way: Way, decorators?: unknown[], options = {}) {
   const { store, table } = newStore(database.server.url);
   return { table, pay: await startShop({ store, ...way.options, ...options }, decorators) };
 }
+
+/** Gives what `call` does once its key is no longer taken: its result, or the reason or message of its error. */
+const outcomeOf = (call: () => Promise<unknown>) =>
+  eventually(async () => {
+    const outcome = await call().catch((error) => error.reason ?? error.message);
+    expect(outcome).not.toBe('inProgress');
+    return outcome;
+  });
+
+const endLeases = (table: string) =>
+  database.admin(`update ${table} set expires_at = now() where record like '%running%'`);
 
 describe.each([...WAYS, BY_OPTION])('a COMMIT of %s that never arrives', (_, open) => {
   const way = useWay(open, () => database.proxy.url);
@@ -67,11 +81,30 @@ describe.each([
   });
 
   it('is done if it arrived, though its attempt has timed out', async () => {
-    const decorators = [Idempotent(TRANSACTIONAL), Retryable({ attemptTimeout: 700 })];
+    const decorators = [Idempotent(TRANSACTIONAL), Retryable({ attemptTimeout: LIMIT_MS })];
     const { pay } = await start(way, decorators);
-    database.proxy.next(COMMIT, 1000);
+    database.proxy.next(COMMIT, LIMIT_MS + 300);
     await expect(pay('k', () => way.joined(charge))).rejects.toBeInstanceOf(AttemptTimeoutError);
     await expect(pay('k', neverRuns)).rejects.toMatchObject(DONE);
+    await expectOneCharge();
+  });
+
+  it.each([
+    ['dropRequest', 'receipt'],
+    ['dropReply', DONE.reason],
+  ] as const)('asks too for an attempt that runs on, after %s', async (fault, expected) => {
+    const retryable = Retryable({ attemptTimeout: 10, maxAttempts: 1 });
+    const { pay, table } = await start(way, [Idempotent(TRANSACTIONAL), retryable]);
+    const gate = createGate();
+    const late = () => gate.pass().then(() => way.joined(charge));
+    await expect(pay('k', late)).rejects.toBeInstanceOf(AttemptTimeoutError);
+    database.proxy.next(COMMIT, fault);
+    gate.open();
+    const other = await startShop({
+      store: newStore(database.server.url, table).store,
+      ...way.options,
+    });
+    expect(await outcomeOf(() => other('k', () => way.joined(charge)))).toBe(expected);
     await expectOneCharge();
   });
 
@@ -181,52 +214,121 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
     await expectOneCharge();
   });
 
-  it.each([
-    ['dropRequest', 'receipt'],
-    ['dropReply', DONE.reason],
-  ] as const)('stores no failure if the store is down too, after %s', async (fault, expected) => {
+  it('is done if it arrived, and a savepoint has left the mark', async () => {
+    const { pay } = await start(way);
+    const work = () =>
+      way.client.transaction(async (tx) => {
+        await joinTransaction(tx.handle, () => charge(tx));
+        await tx.run('savepoint later; rollback to later');
+      });
+    database.proxy.next(COMMIT, 'dropReply');
+    await messageOf(pay('k', work));
+    await expect(pay('k', neverRuns)).rejects.toMatchObject(DONE);
+    await expectOneCharge();
+  });
+
+  /** Runs `before`, and then a transaction whose `COMMIT` meets `fault` while the store is down. */
+  async function commitInOutage(fault: Fault, before?: () => unknown) {
     const pool = pgPool(database.server.url, { idleTimeoutMillis: 200 });
     closeLater(() => pool.end());
     let down = false;
     const query = (statement: any) =>
       down ? Promise.reject(new Error('The store is down')) : pool.query(statement);
-    const store = new PostgresIdempotencyStore({ query }, { table: 'outage' });
-    const pay = await startShop({ store, storeTimeout: 500 });
+    const { table } = newStore(database.server.url);
+    const store = new PostgresIdempotencyStore({ query }, { table });
+    const pay = await startShop({ store, storeTimeout: LIMIT_MS });
     database.proxy.next(COMMIT, fault);
-    await messageOf(pay(fault, () => ((down = true), way.joined(charge))));
+    await messageOf(pay('k', async () => (await before?.(), (down = true), way.joined(charge))));
     down = false;
-    await database.admin(`update outage set expires_at = now() where record like '%running%'`);
-    expect(await pay(fault, () => way.joined(charge)).catch(({ reason }) => reason)).toBe(expected);
+    await endLeases(table);
+    return outcomeOf(() => pay('k', () => way.joined(charge)));
+  }
+
+  it.each([
+    ['dropRequest', 'receipt'],
+    ['dropReply', DONE.reason],
+  ] as const)('stores no failure if the store is down too, after %s', async (fault, expected) => {
+    expect(await commitInOutage(fault)).toBe(expected);
     await expectOneCharge();
   });
 
-  it.each(['commits', 'rolls back'])('is left to the record, if it later %s', async (how) => {
-    const { pay, table } = await start(way, ORDERS[1][1](), { storeTimeout: 500 });
-    // The server is kept from ending the commit, and so holds the record's lock.
-    const ending = how === 'commits' ? 'return null' : 'raise division_by_zero';
+  it('is done if it arrived while the store was down, though a write came before it', async () => {
+    expect(await commitInOutage('dropReply', () => way.client.insert('earlier'))).toBe(DONE.reason);
+    expect(await database.tags()).toEqual(['earlier', 'paid']);
+  });
+
+  /** Cuts off `work` while the server, which holds the record's lock, is kept from going on. */
+  async function cutWhileStalled(ending: 'commits' | 'rolls back', work: () => unknown) {
+    const { pay, table } = await start(way, ORDERS[1][1](), { storeTimeout: LIMIT_MS });
+    const last = ending === 'commits' ? 'return null' : 'raise division_by_zero';
     await database.rival(`
       create function stall() returns trigger language plpgsql
-        as 'begin perform pg_advisory_xact_lock(1); ${ending}; end';
+        as 'begin perform pg_advisory_xact_lock(1); ${last}; end';
       create constraint trigger stall after insert on audit_log initially deferred
         for each row execute function stall();
       select pg_advisory_lock(1)`);
-    let runs = 0;
-    const first = messageOf(
-      pay('k', () =>
-        way.joined((tx) => (runs++, tx.run(insert('', 'audit_log')).then(() => charge(tx)))),
-      ),
-    );
-    await eventually(async () =>
-      expect(await database.admin('select from pg_locks where not granted')).toHaveLength(1),
-    );
-    database.proxy.cutAll();
-    await first;
-    await expect(pay('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
-    await database.rival('select pg_advisory_unlock(1)');
-    await database.rival('drop function stall cascade');
-    await database.admin(`update ${table} set expires_at = now() where record like '%running%'`);
-    const second = await pay('k', () => way.joined(charge)).catch(({ reason }) => reason);
-    expect([runs, second]).toEqual([1, how === 'commits' ? DONE.reason : 'receipt']);
+    const first = messageOf(pay('k', work));
+    try {
+      await eventually(async () =>
+        expect(await database.admin('select from pg_locks where not granted')).toHaveLength(1),
+      );
+      database.proxy.cutAll();
+      await first;
+      await expect(pay('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
+    } finally {
+      await database.rival('select pg_advisory_unlock(1)');
+      await database.rival('drop function stall cascade');
+    }
+    await endLeases(table);
+    return {
+      first: await first,
+      second: await outcomeOf(() => pay('k', () => way.joined(charge))),
+    };
+  }
+  const stallsAtCommit = (tx: Statements) => tx.run(insert('', 'audit_log')).then(() => charge(tx));
+
+  it.each(['commits', 'rolls back'] as const)(
+    'is left to the record, if it later %s',
+    async (how) => {
+      let runs = 0;
+      const { second } = await cutWhileStalled(how, () => (runs++, way.joined(stallsAtCommit)));
+      expect([runs, second]).toEqual([1, how === 'commits' ? DONE.reason : 'receipt']);
+      await expectOneCharge();
+    },
+  );
+
+  it.each([
+    ['commits', 'at COMMIT', stallsAtCommit],
+    ['rolls back', 'at COMMIT', stallsAtCommit],
+    ['rolls back', 'earlier', (tx: Statements) => tx.run('select pg_advisory_xact_lock(1)')],
+  ] as const)('is not repeated after a write, if it %s once cut off %s', async (how, _, stalls) => {
+    const { first, second } = await cutWhileStalled(how, async () => {
+      await way.client.insert('earlier');
+      await way.joined(stalls, 'serializable');
+    });
+    expect(second).toBe(how === 'commits' ? DONE.reason : first);
+  });
+});
+
+describe.each(LEVELS)('a statement that fails within joinTransaction, under %s', (level) => {
+  const way = useWay(byHand('pg'), () => database.proxy.url);
+
+  it('leaves the record to tell of a lost COMMIT, after ROLLBACK TO', async () => {
+    const { pay } = await start(way, ORDERS[1][1]());
+    const work = async (tx: Statements) => {
+      await tx.run('savepoint optional');
+      await tx.run('select 1 / 0').then(undefined, () => tx.run('rollback to optional'));
+      return charge(tx);
+    };
+    database.proxy.next(COMMIT, 'dropRequest');
+    expect(await pay('k', () => way.joined(work, level))).toBe('receipt');
     await expectOneCharge();
+  });
+
+  it('stores no success if it is only caught, since COMMIT would roll back', async () => {
+    const { pay } = await start(way);
+    const work = (tx: Statements) =>
+      charge(tx).finally(() => tx.run('select 1 / 0').then(undefined, String));
+    await expect(pay('k', () => way.joined(work, level))).rejects.toMatchObject({ code: '25P02' });
   });
 });

@@ -4,7 +4,7 @@ import type { Transaction } from '../../context/writes/transaction.js';
 import { now } from '../../time/clock.js';
 import { JoinedTransaction } from '../../transaction/joined-transaction.js';
 import { encodeDone, holderOf, isFailure, type StoredResult } from '../record.js';
-import type { JoinableRecords } from '../stores/joinable-records.js';
+import type { JoinableRecords, Replacement } from '../stores/joinable-records.js';
 import { leaseLost, type CommitFate, type RecordCommit, type Subject } from './claim.js';
 import { LeasedClaim, type ClaimHost } from './leased-claim.js';
 import { MarkedTransactions } from './marked-transactions.js';
@@ -22,6 +22,10 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   /** The transaction that took the row's lock before its work. */
   private locker: JoinedTransaction | undefined = undefined;
   private joinsByHand = false;
+  /** The outcome is a failure that came before any answer to `COMMIT`, so the mark knows better. */
+  private yieldsToMark = false;
+  /** Until then a locked row is waited for, since a rollback would free the key for a second write. */
+  private insistsUntil = 0;
   private readonly done = encodeDone(this.fingerprint);
   private readonly markers = new MarkedTransactions(holderOf(this.done));
   private inquiry: { about: Transaction; ended: Promise<void> } | undefined = undefined;
@@ -41,7 +45,8 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   async join(transaction: JoinedTransaction): Promise<() => Promise<void>> {
     this.joinsByHand = true;
     await this.markFirst(transaction);
-    return async () => (this.locker === transaction ? undefined : this.markLast(transaction));
+    // Also if it came first: the work may have gone back to a savepoint, or caught an error that aborts it.
+    return () => this.markLast(transaction);
   }
 
   /** The module's `transaction` has no callback whose start and end could be awaited. */
@@ -64,10 +69,14 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   }
 
   override finish(outcome: StoredResult): Promise<void> {
-    // A release leaves a commit's mark, so duplicates hear what the commit did, and not of its lost answer.
-    const recordKnowsBest =
-      this.fate === 'committed' || (this.fate === 'unknown' && !outcome.unsafeWrite);
-    if (recordKnowsBest && isFailure(outcome)) return this.release();
+    const { fate, markers, host } = this;
+    if (isFailure(outcome)) {
+      // A release leaves a commit's mark, so duplicates hear what the commit did, and not of its lost answer.
+      if (fate === 'committed' || (fate === 'unknown' && !outcome.unsafeWrite))
+        return this.release();
+      this.yieldsToMark = fate === 'unknown' || markers.unanswered !== undefined;
+    }
+    if (outcome.unsafeWrite) this.insistsUntil = now() + host.settings.lease;
     this.awaited = false;
     return super.finish(outcome);
   }
@@ -85,10 +94,14 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
     const { id, text, done, records } = this;
     // A renewal is for after a rollback, and must not undo a commit's mark.
     const isRenewal = record === text;
-    const change = { id, to: record, ttlMs };
-    if (await records.replaceUnlessLocked({ ...change, from: isRenewal ? [text] : [text, done] }))
+    const keepsMark = isRenewal || this.yieldsToMark;
+    const from: Replacement['from'] = keepsMark ? [text] : [text, done];
+    if ((await records.replaceUnlessLocked({ id, from, to: record, ttlMs })) || isRenewal)
       return undefined;
-    if (!isRenewal) await records.replaceCommitted({ ...change, from: [done] });
+    const to = keepsMark ? done : record;
+    const hasCommitted = await records.replaceCommitted({ id, from: [done], to, ttlMs });
+    if (!hasCommitted && now() < this.insistsUntil)
+      throw new Error('Its record is locked or taken');
     return undefined;
   }
 

@@ -12,14 +12,18 @@ export class MarkedTransactions {
   /** `token` is in each statement that sets the mark, and in no other. */
   constructor(private readonly token: string) {}
 
-  /** The one whose `COMMIT` has no answer, if the record can tell of it. It cannot if two may have committed. */
+  /** The one that may commit, or may have with no answer. None if the mark could be another's. */
+  get unanswered(): Transaction | undefined {
+    const [only, other] = [...this.keepsMark.keys()].filter(({ state }) => state !== 'rolledBack');
+    return other || only?.state === 'committed' ? undefined : only;
+  }
+
+  /** The one whose `COMMIT` has no answer, if the record can tell either fate of it. */
   get inDoubt(): Transaction | undefined {
-    for (const each of this.keepsMark.keys()) {
-      if (each.state === 'rolledBack') this.keepsMark.delete(each);
-    }
-    if (this.keepsMark.size !== 1) return undefined;
-    const [[transaction, keepsMark]] = this.keepsMark;
-    return keepsMark && transaction.state === 'inDoubt' ? transaction : undefined;
+    const { unanswered } = this;
+    return unanswered?.state === 'inDoubt' && this.keepsMark.get(unanswered)
+      ? unanswered
+      : undefined;
   }
 
   note(sql: string, transaction: Transaction): void {
