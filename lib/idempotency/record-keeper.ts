@@ -53,23 +53,23 @@ export class RecordKeeper implements ClaimHost {
 
   /** A claim if the method is to run, or else what it did before. */
   async open(use: Use, input: unknown): Promise<Claim | StoredResult> {
-    let found = await this.look(use, input);
+    const id = recordId(use.name, use.scope, use.key);
+    // After an outage the store may have let the lease run out, and would grant a second run.
+    if (this.unsaved.has(id)) throw inProgress();
+    let found = await this.look(use, id, input);
     // A commit has marked it done, and its holder stores the result a moment later, unless it has died.
     for (const ms of WAITS_FOR_RESULT_MS) {
       if (found instanceof Claim || !isCommitMark(found)) break;
       await new Promise((resolve) => setTimeout(resolve, ms));
-      found = await this.look(use, input);
+      found = await this.look(use, id, input);
     }
     return found;
   }
 
-  private async look(use: Use, input: unknown): Promise<Claim | StoredResult> {
-    const { method, name, scope, key } = use;
+  private async look(use: Use, id: string, input: unknown): Promise<Claim | StoredResult> {
+    const { method, name } = use;
     const { unreadable, ...fingerprint } = fingerprintOrRefuse(input);
     const ttlMs = method.options.ttl ?? this.settings.ttl;
-    const id = recordId(name, scope, key);
-    // After an outage the store may have let the lease run out, and would grant a second run.
-    if (this.unsaved.has(id)) throw inProgress();
     const subject = { name, id, fingerprint, ttlMs };
     const claim = method.options.transactional
       ? await this.joiningClaim(method, subject)

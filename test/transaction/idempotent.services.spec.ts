@@ -393,13 +393,18 @@ describe('@Transactional', () => {
 describe('a duplicate that comes between the commit and the result', () => {
   const way = useWay(byHand('pg'), () => database.proxy.url);
 
-  it('gets the result', async () => {
-    const { pay } = await start(way);
+  it('gets the result, though the store is slow to take it', async () => {
+    const query = async (statement: any) => {
+      if (statement.values?.[2]?.includes('"returned"')) await sleep(100);
+      return way.client.handle.query(statement);
+    };
+    const { table } = newStore(database.server.url);
+    const pay = await startShop({ store: new PostgresIdempotencyStore({ query }, { table }) });
     let duplicate: Promise<unknown> | undefined;
     await pay('k', async () => {
       await way.joined(charge);
       duplicate = pay('k', neverRuns);
-      await sleep(50);
+      await sleep(1);
       return RECEIPT;
     });
     expect(await duplicate).toBe(RECEIPT);
