@@ -1,6 +1,8 @@
 import type { Plan } from '../engine/plan.js';
-import { checkPolicy, type Layer } from '../policy/policy-book.js';
+import { declarationOf } from '../policy/declaration.js';
+import { checkPolicy } from '../policy/policy-book.js';
 import type { Policy } from '../policy/policy.js';
+import type { Agreement, Declaration } from '../protection/agreement.js';
 import { protectionReaders } from '../protection/gates.js';
 import type { Reader, Setting } from '../settings/setting.js';
 import { areSameKeys, Snapshot } from '../settings/snapshot.js';
@@ -23,13 +25,16 @@ const DECLARED = new Set([
   ...Object.keys(protectionReaders),
 ]);
 
+/** No plan is made without these. A call that its hedge rules out must not reach its dependency. */
+const PLANNED = new Set([...DECLARED, 'hedge']);
+
 const NOT_GIVEN = new Snapshot(undefined);
 
 type Options = Record<string, unknown>;
 
 /** The options that must not outlive their call. The plan to keep is one that was made without them. */
 export function transientKeys({ keys, parts }: Snapshot): string[] {
-  return keys!.filter((key, at) => !DECLARED.has(key) && !parts![at].isData);
+  return keys!.filter((key, at) => !PLANNED.has(key) && !parts![at].isData);
 }
 
 /** One option of the call that a plan was made for. */
@@ -47,8 +52,8 @@ interface KnownOption {
 class KeptPlan {
   readonly keys: readonly string[];
   private readonly epoch: number;
-  /** Those of each layer. `updatePolicy` replaces a named policy's, through any module's service. */
-  private readonly values: Layer['values'][];
+  private readonly declaration: Declaration;
+  private readonly agreements: Agreement[];
   private readonly known: KnownOption[];
 
   constructor(
@@ -59,8 +64,9 @@ class KeptPlan {
     setting: Setting,
   ) {
     this.keys = keys!;
-    this.epoch = plan.epoch;
-    this.values = plan.layers.map(({ values }) => values);
+    this.epoch = epochOf(plan);
+    this.declaration = declarationOf(plan.layers, plan.setting, false);
+    this.agreements = [plan.dependencyOf(undefined, [])].flat().map(({ agreement }) => agreement);
     this.known = keys!.map((key, at) => ({
       key,
       given: parts![at].isData ? parts![at] : NOT_GIVEN,
@@ -72,8 +78,11 @@ class KeptPlan {
   }
 
   get isCurrent(): boolean {
-    const { epoch, layers } = this.plan;
-    return epoch === this.epoch && layers.every(({ values }, at) => values === this.values[at]);
+    return epochOf(this.plan) === this.epoch;
+  }
+
+  repeatDeclaration(): void {
+    for (const agreement of this.agreements) agreement.repeat(this.declaration);
   }
 
   /** `options` has the same keys as those that it was made for. */
@@ -89,10 +98,9 @@ class KeptPlan {
       if (inPolicy) ((policy ??= { ...plan.policy }) as object as Options)[key] = option;
     }
     if (!policy) return plan;
-    // A dependency must hear of a call with no timeout, which an adaptive bulkhead refuses.
-    const dropsTimeout =
-      policy.attemptTimeout === Infinity && plan.policy.attemptTimeout < Infinity;
-    return dropsTimeout ? undefined : plan.with(checkPolicy(policy, plan.setting));
+    // A dependency must hear whether a call has a timeout, which an adaptive bulkhead needs.
+    if (hasTimeout(policy) !== hasTimeout(plan.policy)) return undefined;
+    return plan.with(checkPolicy(policy, plan.setting));
   }
 }
 
@@ -113,7 +121,9 @@ export class KeptPlans {
     const keys = Object.keys(options);
     for (const kept of candidates) {
       const plan = areSameKeys(kept.keys, keys) && kept.isCurrent && kept.adaptTo(options);
-      if (plan) return plan;
+      if (!plan) continue;
+      kept.repeatDeclaration();
+      return plan;
     }
     return undefined;
   }
@@ -122,7 +132,7 @@ export class KeptPlans {
   keep(snapshot: Snapshot, plan: Plan, transient: Options): void {
     // A `policy` function, or a config object, may say something else to the next call.
     const mayChange = snapshot.keys!.some(
-      (key, at) => DECLARED.has(key) && !snapshot.parts![at].isData,
+      (key, at) => PLANNED.has(key) && !snapshot.parts![at].isData,
     );
     if (mayChange || !plan.hasPermanentDependencies) return;
     const name = nameIn(snapshot.value as Options);
@@ -135,6 +145,14 @@ export class KeptPlans {
     this.byName.clear();
     this.size = 0;
   }
+}
+
+function epochOf({ epoch, runtime }: Plan): number {
+  return epoch + runtime.dependencies.policyUpdates;
+}
+
+function hasTimeout({ attemptTimeout }: Policy): boolean {
+  return attemptTimeout < Infinity;
 }
 
 /** Only narrows the search. */

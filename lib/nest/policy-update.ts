@@ -35,6 +35,7 @@ export function updatePolicy(
     layer.values = before;
     throw error;
   }
+  runtime.dependencies.policyUpdates++;
   for (const [plan] of users)
     plan.current = Plan.declare(runtime, plan.name, plan.layers, plan.setting);
   if (users.length === 0) declareAlone(layer, runtime);

@@ -67,6 +67,11 @@ export class Agreement {
     return changes;
   }
 
+  /** For an accepted declaration that comes again. Whether a user has a timeout goes by its latest. */
+  repeat(declaration: Declaration): void {
+    if (this.hasUser(declaration)) this.users.set(declaration.user, declaration);
+  }
+
   isOn(key: Key): boolean {
     return Boolean(this.terms[key]);
   }

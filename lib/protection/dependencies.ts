@@ -26,6 +26,8 @@ export type Declared = [names: string[], declaration: Declaration];
 /** An app's dependencies by name. */
 export class Dependencies {
   fleet: Fleet | undefined = undefined;
+  /** Each changes what the users of a named policy have written, though they declare nothing. */
+  policyUpdates = 0;
   private readonly byName = new Map<string, Dependency>();
   /** Those that may be forgotten, least recently used first, and the way out of that queue for each. */
   private readonly evictable = new Queue<Dependency>();

@@ -1,5 +1,5 @@
-/** Deeper than any valid option, and an end to an object that holds itself. */
-const MOST_LEVELS = 6;
+/** An end to the copying of an object that holds itself, or of a large one given by mistake. */
+const MOST_OBJECTS = 100;
 
 const SET_ASIDE = Symbol('set aside');
 
@@ -15,13 +15,13 @@ export class Snapshot {
   readonly parts: readonly Snapshot[] | undefined = undefined;
 
   /** Given `aside`, it puts its functions and instances there, and holds none of them. */
-  constructor(value: unknown, aside?: object[], level: number = 0) {
-    const partOf = (part: unknown): Snapshot => new Snapshot(part, aside, level + 1);
+  constructor(value: unknown, aside?: object[], room = { objects: MOST_OBJECTS }) {
+    const partOf = (part: unknown): Snapshot => new Snapshot(part, aside, room);
     this.value = value;
-    if (level < MOST_LEVELS && Array.isArray(value)) {
+    if (Array.isArray(value) && room.objects-- > 0) {
       this.parts = Array.from(value, partOf);
       this.value = this.parts.map((part) => part.value);
-    } else if (level < MOST_LEVELS && isPlain(value)) {
+    } else if (isPlain(value) && room.objects-- > 0) {
       const keys = (this.keys = Object.keys(value));
       const parts = (this.parts = keys.map((key) => partOf(value[key])));
       this.value = Object.fromEntries(keys.map((key, at) => [key, parts[at].value]));

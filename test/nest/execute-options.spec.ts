@@ -177,6 +177,70 @@ describe('calls of execute whose options are much alike', () => {
     expect(error.message).toContain("has bulkhead: 'adaptive'");
   });
 
+  it.each<[string, object[]]>([
+    ['value', [{ attemptTimeout: false }, { attemptTimeout: 50 }]],
+    ['keys', [{ attemptTimeout: 50 }, {}, { attemptTimeout: 50 }]],
+  ])(
+    'let another name have an adaptive bulkhead once the latest has a timeout, by its %s',
+    async (_, calls) => {
+      const { errorOf } = await start();
+      for (const call of calls) await errorOf({ name: 'a', dependency: 'db', ...call });
+      const adaptive = { name: 'b', dependency: 'db', bulkhead: 'adaptive', attemptTimeout: 50 };
+      expect(await errorOf(adaptive)).toBeUndefined();
+    },
+  );
+
+  it('keep another name from an adaptive bulkhead while the latest has no timeout', async () => {
+    const { errorOf } = await start();
+    for (const call of [{}, { attemptTimeout: 50 }, {}])
+      await errorOf({ name: 'a', dependency: 'db', ...call });
+    const adaptive = { name: 'b', dependency: 'db', bulkhead: 'adaptive', attemptTimeout: 50 };
+    expect(await errorOf(adaptive)).toBeInstanceOf(RetryConfigError);
+    expect(await errorOf({ name: 'a', dependency: 'db' })).toBeUndefined();
+  });
+
+  it("get their protection back, once an update has moved another name's away", async () => {
+    const { retry, metrics } = await start({ other: { dependency: 'db' } });
+    const own = { name: 'own', dependency: 'db', bulkhead: { maxConcurrent: 5 } };
+    const limitAfter = async (options: ExecuteOptions) => {
+      await retry.execute(() => 1, options);
+      return metrics.snapshot().dependencies.db.bulkhead!.maxConcurrent;
+    };
+    for (const maxConcurrent of [5, 9]) {
+      await limitAfter(own);
+      await limitAfter({ policy: 'other', bulkhead: { maxConcurrent } });
+    }
+    expect(await limitAfter(own)).toBe(9);
+    retry.updatePolicy('other', { dependency: 'replica' });
+    expect(await limitAfter(own)).toBe(5);
+  });
+
+  it('change no protection if refused for a hedge that is an instance of a class', async () => {
+    const { metrics, errorOf } = await start();
+    const hedge = new (class {
+      after = 5;
+    })();
+    await errorOf({ name: 'db', bulkhead: { maxConcurrent: 5 } });
+    const error = await errorOf({ name: 'db', bulkhead: { maxConcurrent: 1 }, hedge });
+    expect(error).toBeInstanceOf(RetryConfigError);
+    expect(metrics.snapshot().dependencies.db.bulkhead).toMatchObject({ maxConcurrent: 5 });
+  });
+
+  it('are refused without a walk along every path of what they wrongly hold', async () => {
+    const { errorOf } = await start();
+    let reads = 0;
+    const order: object = {
+      items: Array.from({ length: 300 }, () => ({
+        get order() {
+          reads++;
+          return order;
+        },
+      })),
+    };
+    expect(await errorOf({ order })).toBeInstanceOf(RetryConfigError);
+    expect(reads).toBeLessThan(300);
+  });
+
   it('are refused if they hold themselves', async () => {
     const { errorOf } = await start();
     const retryOn: unknown[] = [];
