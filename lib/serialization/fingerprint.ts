@@ -49,8 +49,14 @@ export function fingerprintOf(input: unknown): Fingerprint & { unreadable?: stri
       ? { fingerprint: visible(), hidden: whole }
       : { fingerprint: whole, hidden: '' };
   } catch (error) {
-    if (!(error instanceof UnreadableDataError)) throw error;
-    return { fingerprint: visible(), hidden: 'unreadable', unreadable: error.message };
+    if (error instanceof TooDeepError) throw error;
+    // This throws in turn, unless it was a hidden part that threw.
+    const fingerprint = visible();
+    const unreadable =
+      error instanceof UnreadableDataError
+        ? error.message
+        : `a value with a hidden field that throws (${String(error)})`;
+    return { fingerprint, hidden: 'unreadable', unreadable };
   }
 }
 

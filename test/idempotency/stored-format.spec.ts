@@ -71,6 +71,26 @@ it('opens each kind of record of format version 1', async () => {
   await expect(billing.charge('notStored')).rejects.toMatchObject({ reason: 'resultNotStored' });
 });
 
+it("replays the first release's record for input with a hidden getter that throws", async () => {
+  const { billing } = await openWith([fixture.returned]);
+  const input = {
+    at: new Date(0),
+    tags: new Set(['a']),
+    bytes: Buffer.from('b'),
+    long: 'x'.repeat(2000),
+  };
+  Object.defineProperty(input, 'owner', {
+    get() {
+      throw new Error('Not loaded');
+    },
+  });
+  expect(await billing.charge('returned', input)).toMatchObject({ total: 5n });
+  await expect(billing.charge('new', input)).rejects.toMatchObject({
+    name: 'RetryConfigError',
+    message: expect.stringContaining('Not loaded'),
+  });
+});
+
 it('knows the stored fingerprint of objects whose keys differ, and of text that JSON escapes', async () => {
   const { billing } = await openWith(Object.values(read('records-v1-lists')));
   const objects = [
