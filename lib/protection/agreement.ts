@@ -69,7 +69,8 @@ export class Agreement {
 
   /** For an accepted declaration that comes again. Whether a user has a timeout goes by its latest. */
   repeat(declaration: Declaration): void {
-    if (this.hasUser(declaration)) this.users.set(declaration.user, declaration);
+    const known = this.users.get(declaration.user);
+    if (known && known !== declaration) this.users.set(declaration.user, declaration);
   }
 
   isOn(key: Key): boolean {
