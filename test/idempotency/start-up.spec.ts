@@ -32,7 +32,7 @@ class Orders {
 describe('without IdempotencyModule', () => {
   it('an app with an @Idempotent route does not start', async () => {
     await expect(Test.createTestingModule({ controllers: [Orders] }).compile()).rejects.toThrow(
-      'Import IdempotencyModule.forRoot',
+      'Orders.create has @Idempotent, but the app has no store. Import IdempotencyModule.forRoot',
     );
   });
 

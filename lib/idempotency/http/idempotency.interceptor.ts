@@ -7,8 +7,10 @@ import {
   type ExecutionContext,
   type NestInterceptor,
 } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { Observable } from 'rxjs';
 import { bindingOf, injectBinding } from '../../nest/binding.js';
+import { discover } from '../../nest/discovery.js';
 import { RetryConfigError, Setting } from '../../settings/setting.js';
 import { IdempotencyError } from '../idempotency.error.js';
 import { readIdentifier } from '../idempotency.options.js';
@@ -28,10 +30,14 @@ const SCOPE = new Setting('IdempotencyModule', 'scope(request)');
 export class IdempotencyInterceptor implements NestInterceptor {
   private readonly keeper: RecordKeeper;
 
-  constructor(@Optional() @Inject(RECORD_KEEPER) keeper: unknown) {
+  constructor(
+    @Optional() @Inject(RECORD_KEEPER) keeper: unknown,
+    @Inject(ModulesContainer) modules: ModulesContainer,
+  ) {
     if (!keeper) {
+      const [first] = discover<IdempotentMethod>(modules, IDEMPOTENT);
       throw new RetryConfigError(
-        'A method has @Idempotent, but the app has no store. Import IdempotencyModule.forRoot({ store, scope }).',
+        `${first?.declarations[0].site.nameIn() ?? 'A method'} has @Idempotent, but the app has no store. Import IdempotencyModule.forRoot({ store, scope }).`,
       );
     }
     this.keeper = keeper as RecordKeeper;
