@@ -21,6 +21,11 @@ const fixture = (name: string, version = 1) =>
 export function deferredContract(server: () => TestServer) {
   const start = (setup?: Parameters<typeof startApp>[1]) => startApp(server(), setup);
 
+  it("takes commands on BullMQ's own queue straight after start-up", async () => {
+    const { service } = await start({ module: { worker: false } });
+    expect(await service.queue.getWaitingCount()).toBe(0);
+  });
+
   describe('a call', () => {
     it('resolves once stored, and is run by another replica', async () => {
       const caller = await start({ module: { worker: 'false' } });

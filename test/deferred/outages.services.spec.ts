@@ -28,6 +28,7 @@ onRealBackends('an outage', (server) => {
     await expect(inTime(orders.notify('too early'))).rejects.toMatchObject(notStored);
     await expect(inTime(service.counts())).rejects.toThrow(DeferredQueueError);
     expect(logs.filter((line) => line.includes('ECONNREFUSED'))).toHaveLength(1);
+    await expect(inTime(service.queue.getWaitingCount())).rejects.toThrow();
 
     await server().restart();
     await eventually(() => orders.notify('after'));
