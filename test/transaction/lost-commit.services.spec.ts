@@ -1,4 +1,13 @@
-import { Controller, Injectable, Post, UseInterceptors } from '@nestjs/common';
+import { setTimeout as sleep } from 'node:timers/promises';
+import {
+  Controller,
+  HttpException,
+  Injectable,
+  Post,
+  Res,
+  UseFilters,
+  UseInterceptors,
+} from '@nestjs/common';
 import { AttemptTimeoutError, Retryable } from 'nestjs-retryable';
 import { Deferred } from 'nestjs-retryable/deferred';
 import {
@@ -152,35 +161,71 @@ describe.each([
     await expectOneCharge();
   });
 
-  it.each([
-    ['inside', 'dropRequest', 201],
-    ['inside', 'dropReply', 410],
-    ['around', 'dropRequest', 201],
-    ['around', 'dropReply', 410],
-  ] as const)('%s a route, after %s, gives a duplicate %d', async (where, fault, status) => {
-    let outer: Statements;
-    const around = {
-      intercept: (_context, next) =>
-        from(way.joined((tx) => ((outer = tx), lastValueFrom(next.handle())))),
-    };
+  describe.each([500, 400, 409])('which a filter answers with %d,', (answer) => {
+    it.each([
+      ['inside', 'dropRequest', 201],
+      ['inside', 'dropReply', 410],
+      ['around', 'dropRequest', 201],
+      ['around', 'dropReply', 410],
+    ] as const)('%s a route, after %s, gives a duplicate %d', async (where, fault, status) => {
+      let outer: Statements;
+      const around = {
+        intercept: (_context, next) =>
+          from(way.joined((tx) => ((outer = tx), lastValueFrom(next.handle())))),
+      };
+      const filter = {
+        catch: (error, host) =>
+          host
+            .getArgByIndex(1)
+            .sendStatus(error instanceof HttpException ? error.getStatus() : answer),
+      };
+      @Controller()
+      @UseFilters(filter)
+      @UseInterceptors(...(where === 'around' ? [around] : []))
+      class Payments {
+        @Post('pay')
+        @Idempotent({ transactional: true })
+        pay() {
+          return where === 'around' ? charge(outer) : way.joined(charge);
+        }
+      }
+      const { post } = await serve(
+        'express',
+        { imports: [retries()], controllers: [Payments] },
+        { store: newStore(database.server.url).store, ...way.options },
+      );
+      database.proxy.next(COMMIT, fault);
+      expect((await post('/pay')).status).toBe(answer);
+      expect((await post('/pay')).status).toBe(status);
+      await expectOneCharge();
+    });
+  });
+});
+
+describe('a route inside a transaction', () => {
+  const way = useWay(byHand('pg'), () => database.proxy.url);
+
+  it('replays an error status that its handler has set', async () => {
     @Controller()
-    @UseInterceptors(...(where === 'around' ? [around] : []))
+    @UseInterceptors({
+      intercept: (_, next) => from(way.joined(() => lastValueFrom(next.handle()))),
+    })
     class Payments {
       @Post('pay')
       @Idempotent({ transactional: true })
-      pay() {
-        return where === 'around' ? charge(outer) : way.joined(charge);
+      pay(@Res({ passthrough: true }) response) {
+        response.status(402);
+        return 'declined';
       }
     }
     const { post } = await serve(
       'express',
       { imports: [retries()], controllers: [Payments] },
-      { store: newStore(database.server.url).store, ...way.options },
+      { store: newStore(database.server.url).store },
     );
-    database.proxy.next(COMMIT, fault);
-    expect((await post('/pay')).status).toBeGreaterThanOrEqual(500);
-    expect((await post('/pay')).status).toBe(status);
-    await expectOneCharge();
+    await post('/pay');
+    const duplicate = await post('/pay');
+    expect([duplicate.status, duplicate.headers['idempotent-replayed']]).toEqual([402, 'true']);
   });
 });
 
@@ -258,8 +303,13 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
   });
 
   /** Cuts off `work` while the server, which holds the record's lock, is kept from going on. */
-  async function cutWhileStalled(ending: 'commits' | 'rolls back', work: () => unknown) {
-    const { pay, table } = await start(way, ORDERS[1][1](), { storeTimeout: LIMIT_MS });
+  async function cutWhileStalled(
+    ending: 'commits' | 'rolls back',
+    work: () => unknown,
+    outlastedLease?: number,
+  ) {
+    const lease = outlastedLease && { lease: outlastedLease };
+    const { pay, table } = await start(way, ORDERS[1][1](), { storeTimeout: LIMIT_MS, ...lease });
     const last = ending === 'commits' ? 'return null' : 'raise division_by_zero';
     await database.rival(`
       create function stall() returns trigger language plpgsql
@@ -274,6 +324,7 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
       );
       database.proxy.cutAll();
       await first;
+      if (outlastedLease) await sleep(outlastedLease + 1500);
       await expect(pay('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
     } finally {
       await database.rival('select pg_advisory_unlock(1)');
@@ -307,6 +358,16 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
       await way.joined(stalls, 'serializable');
     });
     expect(second).toBe(how === 'commits' ? DONE.reason : first);
+  });
+
+  it('is not repeated after a write, if it rolls back later than its lease ends', async () => {
+    const work = async () => {
+      await way.client.insert('earlier');
+      await way.joined(stallsAtCommit);
+    };
+    const { first, second } = await cutWhileStalled('rolls back', work, 4000);
+    expect(second).toBe(first);
+    expect(await database.tags()).toEqual(['earlier']);
   });
 });
 

@@ -34,6 +34,8 @@ export abstract class Claim implements Subject {
   onLost: (() => void) | undefined;
   /** Set if the method is to join a transaction, whose commit marks the record done. */
   readonly lastCommit?: RecordCommit;
+  /** Set if the method runs inside its record's transaction, which somebody else then commits. */
+  readonly commitsAfterMethod?: boolean;
 
   constructor(subject: Subject) {
     Object.assign(this, subject);

@@ -24,8 +24,8 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   private joinsByHand = false;
   /** The outcome is a failure that came before any answer to `COMMIT`, so the mark knows better. */
   private yieldsToMark = false;
-  /** Until then a locked row is waited for, since a rollback would free the key for a second write. */
-  private insistsUntil = 0;
+  /** A locked row is then waited for, since a rollback would free the key for a second write. */
+  private insists = false;
   private readonly done = encodeDone(this.fingerprint);
   private readonly markers = new MarkedTransactions(holderOf(this.done));
   private inquiry: { about: Transaction; ended: Promise<void> } | undefined = undefined;
@@ -69,14 +69,14 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   }
 
   override finish(outcome: StoredResult): Promise<void> {
-    const { fate, markers, host } = this;
+    const { fate, markers } = this;
     if (isFailure(outcome)) {
       // A release leaves a commit's mark, so duplicates hear what the commit did, and not of its lost answer.
       if (fate === 'committed' || (fate === 'unknown' && !outcome.unsafeWrite))
         return this.release();
       this.yieldsToMark = fate === 'unknown' || markers.unanswered !== undefined;
     }
-    if (outcome.unsafeWrite) this.insistsUntil = now() + host.settings.lease;
+    this.insists = outcome.unsafeWrite === true;
     this.awaited = false;
     return super.finish(outcome);
   }
@@ -100,9 +100,12 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
       return undefined;
     const to = keepsMark ? done : record;
     const hasCommitted = await records.replaceCommitted({ id, from: [done], to, ttlMs });
-    if (!hasCommitted && now() < this.insistsUntil)
-      throw new Error('Its record is locked or taken');
-    return undefined;
+    if (hasCommitted || !this.insists) return undefined;
+    const current = await records.read(id);
+    if (current === text || current === done)
+      throw new Error('A transaction has locked its record');
+    // Its lease has run out, and the row has been cleared or taken.
+    return super.put(record, ttlMs);
   }
 
   protected override async remove(): Promise<void> {

@@ -1,5 +1,5 @@
 import type { JoinedTransaction } from '../../transaction/joined-transaction.js';
-import { encodeDone, encodeResult, isFailure, type StoredResult } from '../record.js';
+import { encodeDone, encodeResult, type StoredResult } from '../record.js';
 import type { JoinableRecords, Replacement } from '../stores/joinable-records.js';
 import { Claim, type Subject } from './claim.js';
 import type { ClaimHost } from './leased-claim.js';
@@ -9,6 +9,7 @@ import type { ClaimHost } from './leased-claim.js';
  * commits, so it says "done" from the start, and needs no lease: a duplicate waits for the row's lock.
  */
 export class JoinedClaim extends Claim {
+  override readonly commitsAfterMethod = true;
   private readonly done = encodeDone(this.fingerprint);
 
   constructor(
@@ -28,8 +29,6 @@ export class JoinedClaim extends Claim {
 
   async finish(outcome: StoredResult): Promise<void> {
     if (outcome.state === 'notStored') return;
-    // The handler has succeeded, so this tells of what came after it, such as a `COMMIT` with no answer.
-    if (outcome.state === 'responded' && outcome.status >= 500 && !isFailure(outcome)) return;
     try {
       await this.replace(encodeResult(this.fingerprint, outcome), this.ttlMs);
     } catch (error) {

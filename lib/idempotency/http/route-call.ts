@@ -103,6 +103,7 @@ export class RouteCall {
     before: OutgoingHttpHeaders,
     release: () => Promise<void>,
   ): void {
+    const handlerStatus = this.response.head.status;
     let finished: Promise<void> | undefined;
     const finish = (outcome: StoredResult): Promise<void> =>
       (finished ??= claim.finish({ ...outcome, unsafeWrite }));
@@ -115,7 +116,13 @@ export class RouteCall {
       if (failed && !unsafeWrite && head.status >= 400 && isPassingResponse(head)) {
         await (finished ??= release());
       } else {
-        const storable = body !== undefined && body.length <= MAX_BODY_BYTES;
+        // It may tell of a `COMMIT` with no answer, and a record is only there if that has happened.
+        const mayDenyCommit =
+          claim.commitsAfterMethod &&
+          !failed &&
+          head.status >= 400 &&
+          head.status !== handlerStatus;
+        const storable = !mayDenyCommit && body !== undefined && body.length <= MAX_BODY_BYTES;
         await finish(storable ? readResponse(head, before, body, failed) : NOT_STORED);
       }
       return undefined;

@@ -71,6 +71,12 @@ export class JoinableRecords {
     return this.replaceOutside(change);
   }
 
+  /** The record as it was last committed, even if it is locked or has expired. */
+  async read(id: string): Promise<string | undefined> {
+    const [row] = await runDetached(() => this.query(this.statements.read, [id]));
+    return row?.record ?? undefined;
+  }
+
   private async replaceOutside(change: Replacement, lock?: string): Promise<boolean> {
     const text = plain(this.statements.replace({ lock }));
     return (await runDetached(() => this.query(text, valuesOf(change)))).length > 0;

@@ -19,7 +19,7 @@ const NOW = 'statement_timestamp()';
 const EXPIRY = `${NOW} + $4 * interval '1 millisecond'`;
 
 export interface Statements extends Record<
-  'create' | 'identify' | 'remove' | 'clearExpired',
+  'create' | 'identify' | 'read' | 'remove' | 'clearExpired',
   string
 > {
   put: Change;
@@ -70,6 +70,8 @@ export function statementsFor(tableName: string): Statements {
         )`,
       select: 'SELECT * FROM written',
     }),
+
+    read: `SELECT record FROM ${table} WHERE id = $1`,
 
     remove: `DELETE FROM ${table} WHERE id = $1 AND record = $2`,
 
