@@ -31,7 +31,9 @@ class Orders {
 
 describe('without IdempotencyModule', () => {
   it('an app with an @Idempotent route does not start', async () => {
-    await expect(Test.createTestingModule({ controllers: [Orders] }).compile()).rejects.toThrow(
+    await expect(
+      Test.createTestingModule({ providers: [Billing], controllers: [Orders] }).compile(),
+    ).rejects.toThrow(
       'Orders.create has @Idempotent, but the app has no store. Import IdempotencyModule.forRoot',
     );
   });

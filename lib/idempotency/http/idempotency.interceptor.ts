@@ -35,9 +35,11 @@ export class IdempotencyInterceptor implements NestInterceptor {
     @Inject(ModulesContainer) modules: ModulesContainer,
   ) {
     if (!keeper) {
-      const [first] = discover<IdempotentMethod>(modules, IDEMPOTENT);
+      const route = [...discover<IdempotentMethod>(modules, IDEMPOTENT)]
+        .flatMap(({ declarations }) => declarations)
+        .find(({ options }) => !options.key);
       throw new RetryConfigError(
-        `${first?.declarations[0].site.nameIn() ?? 'A method'} has @Idempotent, but the app has no store. Import IdempotencyModule.forRoot({ store, scope }).`,
+        `${route?.site.nameIn() ?? 'A route'} has @Idempotent, but the app has no store. Import IdempotencyModule.forRoot({ store, scope }).`,
       );
     }
     this.keeper = keeper as RecordKeeper;
