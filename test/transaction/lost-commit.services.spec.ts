@@ -4,7 +4,6 @@ import {
   HttpException,
   Injectable,
   Post,
-  Res,
   UseFilters,
   UseInterceptors,
 } from '@nestjs/common';
@@ -161,7 +160,7 @@ describe.each([
     await expectOneCharge();
   });
 
-  describe.each([500, 400, 409])('which a filter answers with %d,', (answer) => {
+  describe.each([500, 400, 200])('which a filter answers with %d,', (answer) => {
     it.each([
       ['inside', 'dropRequest', 201],
       ['inside', 'dropReply', 410],
@@ -205,17 +204,19 @@ describe.each([
 describe('a route inside a transaction', () => {
   const way = useWay(byHand('pg'), () => database.proxy.url);
 
-  it('replays an error status that its handler has set', async () => {
+  it('replays an error that an interceptor throws after the commit', async () => {
+    let outer: Statements;
+    const commitThenRefuse = async (next) => {
+      await way.joined((tx) => ((outer = tx), lastValueFrom(next.handle())));
+      throw new HttpException('Declined', 402);
+    };
     @Controller()
-    @UseInterceptors({
-      intercept: (_, next) => from(way.joined(() => lastValueFrom(next.handle()))),
-    })
+    @UseInterceptors({ intercept: (_, next) => from(commitThenRefuse(next)) })
     class Payments {
       @Post('pay')
       @Idempotent({ transactional: true })
-      pay(@Res({ passthrough: true }) response) {
-        response.status(402);
-        return 'declined';
+      pay() {
+        return charge(outer);
       }
     }
     const { post } = await serve(
@@ -223,9 +224,8 @@ describe('a route inside a transaction', () => {
       { imports: [retries()], controllers: [Payments] },
       { store: newStore(database.server.url).store },
     );
-    await post('/pay');
-    const duplicate = await post('/pay');
-    expect([duplicate.status, duplicate.headers['idempotent-replayed']]).toEqual([402, 'true']);
+    expect([(await post('/pay')).status, (await post('/pay')).status]).toEqual([402, 402]);
+    await expectOneCharge();
   });
 });
 

@@ -1,7 +1,7 @@
 import type { Scope } from '../scope.js';
 import { trafficOf } from './traffic.js';
 import { WatchedWrite } from './watched-write.js';
-import { logOf, type Writer } from './write-log.js';
+import { logOf, type TransactionState, type Writer } from './write-log.js';
 import { beginWrite, type Write } from './write.js';
 
 /**
@@ -12,7 +12,7 @@ export class Transaction {
   /** It can no longer commit, so a guest's repeat would fail, or run outside it. */
   dead = false;
   /** It is in doubt from its `COMMIT` until the answer, which may never come. Not kept up for MongoDB. */
-  state: 'open' | 'inDoubt' | 'committed' | 'rolledBack' = 'open';
+  state: TransactionState = 'open';
   /** An attempt that times out with its transaction open may yet write and commit. */
   private readonly opening: Write | undefined;
   /** By target, so that a long transaction does not keep an entry for each row. */

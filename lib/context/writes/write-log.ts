@@ -1,6 +1,8 @@
 import type { WriteKind } from '../../classify/classification.js';
 import type { MethodWrites, TracedWrite } from './method-writes.js';
 
+export type TransactionState = 'open' | 'inDoubt' | 'committed' | 'rolledBack';
+
 /** One who may repeat its work, and so must know what that has written. */
 export interface Writer {
   /** Made at its first write. */
@@ -18,7 +20,7 @@ export class WriteLog {
   /** Those that a limiter may have made for another call, in this one's context. */
   doubtful: Set<TracedWrite> | undefined = undefined;
   /** The transaction of someone else's in which the operation has run a statement. */
-  guestOf: { readonly dead: boolean } | undefined = undefined;
+  guestOf: { readonly dead: boolean; readonly state: TransactionState } | undefined = undefined;
   private readonly byKind: Partial<Record<WriteKind, number>> = {};
 
   constructor(readonly operation: Writer) {}

@@ -1,5 +1,5 @@
 import type { JoinedTransaction } from '../../transaction/joined-transaction.js';
-import { encodeDone, encodeResult, type StoredResult } from '../record.js';
+import { encodeDone, encodeResult, isFailure, type StoredResult } from '../record.js';
 import type { JoinableRecords, Replacement } from '../stores/joinable-records.js';
 import { Claim, type Subject } from './claim.js';
 import type { ClaimHost } from './leased-claim.js';
@@ -29,6 +29,8 @@ export class JoinedClaim extends Claim {
 
   async finish(outcome: StoredResult): Promise<void> {
     if (outcome.state === 'notStored') return;
+    // The handler has succeeded, so this tells of a later fault, such as a lost `COMMIT` that no instrument saw.
+    if (outcome.state === 'responded' && outcome.status >= 500 && !isFailure(outcome)) return;
     try {
       await this.replace(encodeResult(this.fingerprint, outcome), this.ttlMs);
     } catch (error) {

@@ -82,7 +82,7 @@ export class RouteCall {
       await claim.finish({ ...this.unshaped(result, access), unsafeWrite });
     } else {
       this.final = result;
-      this.storeResponse(claim, result, before, release);
+      this.storeResponse(claim, scope, result, before, release);
     }
     return result;
   }
@@ -99,11 +99,11 @@ export class RouteCall {
   /** The response waits for the store, so that a client which has it can also have it again. */
   private storeResponse(
     claim: Claim,
+    scope: RecordScope,
     { failed, unsafeWrite }: Result,
     before: OutgoingHttpHeaders,
     release: () => Promise<void>,
   ): void {
-    const handlerStatus = this.response.head.status;
     let finished: Promise<void> | undefined;
     const finish = (outcome: StoredResult): Promise<void> =>
       (finished ??= claim.finish({ ...outcome, unsafeWrite }));
@@ -115,14 +115,15 @@ export class RouteCall {
       // Permanent as the error is, it may be answered with a 500: a bug, or a dependency's 404.
       if (failed && !unsafeWrite && head.status >= 400 && isPassingResponse(head)) {
         await (finished ??= release());
+      } else if (
+        !failed &&
+        claim.commitsAfterMethod &&
+        scope.writes?.guestOf?.state === 'inDoubt'
+      ) {
+        // The response tells of a `COMMIT` with no answer, but the record is only there if it happened.
+        await finish(NOT_STORED);
       } else {
-        // It may tell of a `COMMIT` with no answer, and a record is only there if that has happened.
-        const mayDenyCommit =
-          claim.commitsAfterMethod &&
-          !failed &&
-          head.status >= 400 &&
-          head.status !== handlerStatus;
-        const storable = !mayDenyCommit && body !== undefined && body.length <= MAX_BODY_BYTES;
+        const storable = body !== undefined && body.length <= MAX_BODY_BYTES;
         await finish(storable ? readResponse(head, before, body, failed) : NOT_STORED);
       }
       return undefined;
