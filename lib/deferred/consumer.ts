@@ -3,7 +3,7 @@ import type { Job, WorkerOptions } from 'bullmq';
 import { within } from '../time/within.js';
 import { ActiveJobs } from './active-jobs.js';
 import type { Backend } from './backends/backend.js';
-import { connectionsOf } from './backends/bullmq5.js';
+import { connectionsOf, isBullmq5, keepListeningWhenClosed } from './backends/bullmq5.js';
 import type { QueueSettings } from './deferred-retry.options.js';
 import { waitByAge, type Handler, type Move } from './run-job.js';
 import { Unfinished, workerJobClass, type MoveListener } from './worker-job.js';
@@ -88,5 +88,6 @@ export function startConsumer(backend: Backend, settings: QueueSettings, host: H
     link.factory as never,
   );
   worker.on('error', host.onFault);
+  if (isBullmq5(backend.bullmq)) keepListeningWhenClosed(worker);
   return worker;
 }

@@ -90,19 +90,21 @@ export class DeferredQueue {
     this.handlers ??= new Handlers(this.modules);
   }
 
-  start(): void {
+  async start(): Promise<void> {
     const { settings, backend } = this.configured!;
     this.check();
     this.producer.open();
     // Else the first transactions wait for a connection of ours, which a full pooler cannot give
     // until they end. A failure is logged, and the first of them asks again.
     if (backend.queryFor) this.producer.database.identify().catch(() => {});
-    if (!settings.worker) return;
-    this.consumer = startConsumer(backend, settings, {
-      handlerOf: (job) => this.handlerOf(job),
-      onDeadLetter: (job, progress) => this.announce(job, progress),
-      onFault: this.onFault,
-    });
+    if (settings.worker) {
+      this.consumer = startConsumer(backend, settings, {
+        handlerOf: (job) => this.handlerOf(job),
+        onDeadLetter: (job, progress) => this.announce(job, progress),
+        onFault: this.onFault,
+      });
+    }
+    if (settings.redis) await this.producer.awaitConnection();
   }
 
   async stopWorking(): Promise<void> {

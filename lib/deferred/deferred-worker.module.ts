@@ -16,8 +16,8 @@ export class WorkerStartModule implements OnApplicationBootstrap {
     setDistance(modules, WorkerStartModule, -1);
   }
 
-  onApplicationBootstrap(): void {
-    this.queue.start();
+  onApplicationBootstrap(): Promise<void> {
+    return this.queue.start();
   }
 }
 

@@ -2,6 +2,7 @@ import type { Queue, QueueOptions } from 'bullmq';
 import { runDetached } from '../context/detached.js';
 import { RetryConfigError } from '../settings/setting.js';
 import { NoAnswerError, SendQueue } from '../time/send-queue.js';
+import { within } from '../time/within.js';
 import { Database } from '../transaction/joined-transaction.js';
 import type { Query } from '../transaction/sql.js';
 import {
@@ -12,6 +13,8 @@ import {
   type ReportFault,
 } from './backends/backend.js';
 import { DeferredQueueError } from './deferred-queue.error.js';
+
+const MOST_MS_TO_AWAIT_CONNECTION = 2000;
 
 /** The queue that the module's options name. */
 interface Destination {
@@ -64,6 +67,12 @@ export class Producer {
       .catch((cause: Error) => {
         throw new DeferredQueueError(false, cause);
       });
+  }
+
+  /** A user's commands on `queue` fail without one. Never rejects, and an outage ends the wait. */
+  async awaitConnection(): Promise<void> {
+    const connected = this.open().link.whenConnected(async () => {});
+    await within(MOST_MS_TO_AWAIT_CONNECTION, connected, () => {}).catch(() => {});
   }
 
   // No `await`: on Node 20, each promise of a process with async context is dear.

@@ -663,6 +663,14 @@ export function deferredContract(server: () => TestServer) {
       );
     });
 
+    it('throws nothing, at whatever step of connecting it finds the worker', async () => {
+      for (let turns = 0; turns < 20; turns++) {
+        const { close } = await start();
+        for (let turn = 0; turn < turns % 5; turn++) await new Promise(setImmediate);
+        await expect(close()).resolves.toBeUndefined();
+      }
+    });
+
     it("lets a global module's last hook store a job", async () => {
       @Global()
       @Module({})

@@ -21,6 +21,15 @@ const inTime = (call: Promise<unknown>) =>
 const stopAfterTest = <T extends { stop(): Promise<void> }>(server: T) =>
   closeAfterTest({ ...server, close: () => server.stop() });
 
+it('starts though no sentinel answers, and fails commands on the queue', async () => {
+  const sentinel = stopAfterTest(await startRedis());
+  await sentinel.kill();
+  const sentinels = [{ host: '127.0.0.1', port: Number(new URL(sentinel.url).port) }];
+  const module = { redis: { name: 'primary', sentinels }, worker: false };
+  const { service } = await startApp(sentinel, { module });
+  await expect(inTime(service.queue.getWaitingCount())).rejects.toThrow();
+});
+
 onRealBackends('an outage', (server) => {
   it('from boot fails calls in time, and they work when it is over', async () => {
     await server().kill();

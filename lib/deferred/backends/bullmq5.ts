@@ -39,7 +39,15 @@ export function moverOf<T>(job: object, backend: T | undefined): T {
 }
 
 /** What a worker has open: its `backend`, or in BullMQ 5 two connections. */
-export function connectionsOf(worker: object): Pick<Connection, 'close'>[] {
+export function connectionsOf(worker: object): Omit<Connection, '_client'>[] {
   const { backend, connection, blockingConnection } = worker as Record<string, Connection>;
   return backend ? [backend] : [connection, blockingConnection];
+}
+
+/** Closing removes a connection's listeners. If it was still connecting, it then emits an error. */
+export function keepListeningWhenClosed(worker: object): void {
+  for (const connection of connectionsOf(worker)) {
+    const close = connection.close.bind(connection);
+    connection.close = (force) => close(force).finally(() => connection.on('error', () => {}));
+  }
 }

@@ -43,13 +43,11 @@ export async function loadRedisBackend(bullmq: Bullmq, given: RedisOptions): Pro
     forWorker: () => link(connect({ enableOfflineQueue: true, maxRetriesPerRequest: null })),
     forProducer() {
       const client = connect({
-        enableOfflineQueue: true,
+        enableOfflineQueue: false,
         autoResendUnfulfilledCommands: false,
         maxRetriesPerRequest: 0,
         socketTimeout: CONNECT_WITHIN_MS,
       });
-      // Until then our commands wait in `whenConnected`, and only those on the user's `queue` are held.
-      client.once('ready', () => (client.options.enableOfflineQueue = false));
       client.on('close', () => clearSocketTimeout(client));
       let connecting: Promise<void> | undefined;
       const nextConnection = async (): Promise<void> => {
