@@ -1,5 +1,5 @@
 // The stored format: JSON of `{ v, fingerprint, hidden, state }` and that state's fields, unencrypted.
-// Every later release must read it.
+// Every later release must read it, and PostgreSQL's `STAND_IN` rows.
 import { randomUUID } from 'node:crypto';
 import { digest } from '../serialization/digest.js';
 import type { Fingerprint } from '../serialization/fingerprint.js';

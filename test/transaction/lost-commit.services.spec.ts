@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import {
   Controller,
   HttpException,
@@ -22,7 +21,7 @@ import { createGate, serve } from '../idempotency/apps.js';
 import type { Fault } from '../support/faulty-proxy.js';
 import { pgPool, type Statements } from '../writes/sql/clients.js';
 import { COMMIT, insert, useDatabase } from '../writes/sql/database.js';
-import { newStore, retries, startShop, TRANSACTIONAL } from './shop.js';
+import { newStore, retries, startShop, TRANSACTIONAL, type Pay } from './shop.js';
 import { byCls, byHand, byOption, LEVELS, useWay, WAYS, type Open, type Way } from './ways.js';
 
 const DONE = { reason: 'resultNotStored' };
@@ -44,6 +43,9 @@ async function start(way: Way, decorators?: unknown[], options = {}) {
   const { store, table } = newStore(database.server.url);
   return { table, pay: await startShop({ store, ...way.options, ...options }, decorators) };
 }
+
+const startReplica = (way: Way, table: string) =>
+  startShop({ store: newStore(database.server.url, table).store, ...way.options });
 
 /** Gives what `call` does once its key is no longer taken: its result, or the reason or message of its error. */
 const outcomeOf = (call: () => Promise<unknown>) =>
@@ -108,10 +110,7 @@ describe.each([
     await expect(pay('k', late)).rejects.toBeInstanceOf(AttemptTimeoutError);
     database.proxy.next(COMMIT, fault);
     gate.open();
-    const other = await startShop({
-      store: newStore(database.server.url, table).store,
-      ...way.options,
-    });
+    const other = await startReplica(way, table);
     expect(await outcomeOf(() => other('k', () => way.joined(charge)))).toBe(expected);
     await expectOneCharge();
   });
@@ -302,14 +301,16 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
     expect(await database.tags()).toEqual(['earlier', 'paid']);
   });
 
+  const expectInProgress = (replica: Pay) =>
+    expect(replica('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
+
   /** Cuts off `work` while the server, which holds the record's lock, is kept from going on. */
   async function cutWhileStalled(
     ending: 'commits' | 'rolls back',
     work: () => unknown,
-    outlastedLease?: number,
+    { lease = 30_000, meanwhile = expectInProgress } = {},
   ) {
-    const lease = outlastedLease && { lease: outlastedLease };
-    const { pay, table } = await start(way, ORDERS[1][1](), { storeTimeout: LIMIT_MS, ...lease });
+    const { pay, table } = await start(way, ORDERS[1][1](), { storeTimeout: LIMIT_MS, lease });
     const last = ending === 'commits' ? 'return null' : 'raise division_by_zero';
     await database.rival(`
       create function stall() returns trigger language plpgsql
@@ -324,8 +325,7 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
       );
       database.proxy.cutAll();
       await first;
-      if (outlastedLease) await sleep(outlastedLease + 1500);
-      await expect(pay('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
+      await meanwhile(await startReplica(way, table));
     } finally {
       await database.rival('select pg_advisory_unlock(1)');
       await database.rival('drop function stall cascade');
@@ -360,15 +360,22 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
     expect(second).toBe(how === 'commits' ? DONE.reason : first);
   });
 
-  it('is not repeated after a write, if it rolls back later than its lease ends', async () => {
-    const work = async () => {
-      await way.client.insert('earlier');
-      await way.joined(stallsAtCommit);
-    };
-    const { first, second } = await cutWhileStalled('rolls back', work, 4000);
-    expect(second).toBe(first);
-    expect(await database.tags()).toEqual(['earlier']);
-  });
+  it.each(['commits', 'rolls back'] as const)(
+    'is not repeated after a write, if it %s later than its lease ends',
+    async (how) => {
+      const work = async () => {
+        await way.client.insert('earlier');
+        await way.joined(stallsAtCommit);
+      };
+      let early: unknown;
+      const { first, second } = await cutWhileStalled(how, work, {
+        lease: 4000,
+        meanwhile: async (replica) => void (early = await outcomeOf(() => replica('k', neverRuns))),
+      });
+      expect([early, second]).toEqual([first, how === 'commits' ? DONE.reason : first]);
+      expect(await database.tags()).toEqual(how === 'commits' ? ['earlier', 'paid'] : ['earlier']);
+    },
+  );
 });
 
 describe.each(LEVELS)('a statement that fails within joinTransaction, under %s', (level) => {

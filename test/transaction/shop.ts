@@ -9,6 +9,8 @@ import { pgPool } from '../writes/sql/clients.js';
 export const KEYED = { key: (key: string) => key, fingerprint: () => 0 };
 export const TRANSACTIONAL = { ...KEYED, transactional: true };
 
+export type Pay = (key: string, work: () => unknown) => Promise<any>;
+
 export const retries = () => RetryModule.forRoot({ defaults: { backoff: 1, budget: false } });
 
 /** A store with an empty table of its own. */

@@ -5,6 +5,7 @@ import { now } from '../../time/clock.js';
 import { JoinedTransaction } from '../../transaction/joined-transaction.js';
 import { encodeDone, holderOf, isFailure, type StoredResult } from '../record.js';
 import type { JoinableRecords, Replacement } from '../stores/joinable-records.js';
+import { STAND_IN } from '../stores/postgres-statements.js';
 import { leaseLost, type CommitFate, type RecordCommit, type Subject } from './claim.js';
 import { LeasedClaim, type ClaimHost } from './leased-claim.js';
 import { MarkedTransactions } from './marked-transactions.js';
@@ -24,8 +25,9 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   private joinsByHand = false;
   /** The outcome is a failure that came before any answer to `COMMIT`, so the mark knows better. */
   private yieldsToMark = false;
-  /** A locked row is then waited for, since a rollback would free the key for a second write. */
+  /** The outcome must be stored even if the row is locked, or a rollback would allow a second write. */
   private insists = false;
+  private hasStandIn = false;
   private readonly done = encodeDone(this.fingerprint);
   private readonly markers = new MarkedTransactions(holderOf(this.done));
   private inquiry: { about: Transaction; ended: Promise<void> } | undefined = undefined;
@@ -87,31 +89,37 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   }
 
   protected override async put(record: string, ttlMs: number): Promise<string | undefined> {
-    if (!this.marked) {
-      const other = await super.put(record, ttlMs);
-      return other === this.done ? undefined : other;
-    }
+    if (!this.marked) return this.putUnlessDone(record, ttlMs);
     const { id, text, done, records } = this;
     // A renewal is for after a rollback, and must not undo a commit's mark.
     const isRenewal = record === text;
     const keepsMark = isRenewal || this.yieldsToMark;
     const from: Replacement['from'] = keepsMark ? [text] : [text, done];
-    if ((await records.replaceUnlessLocked({ id, from, to: record, ttlMs })) || isRenewal)
-      return undefined;
-    const to = keepsMark ? done : record;
-    const hasCommitted = await records.replaceCommitted({ id, from: [done], to, ttlMs });
-    if (hasCommitted || !this.insists) return undefined;
+    if (await records.replaceUnlessLocked({ id, from, to: record, ttlMs })) return undefined;
+    if (!isRenewal) {
+      const to = keepsMark ? done : record;
+      const hasCommitted = await records.replaceCommitted({ id, from: [done], to, ttlMs });
+      if (hasCommitted || !this.insists) return undefined;
+    }
     const current = await records.read(id);
-    if (current === text || current === done)
-      throw new Error('A transaction has locked its record');
+    if (current === done) return keepsMark ? undefined : this.put(record, ttlMs);
     // Its lease has run out, and the row has been cleared or taken.
-    return super.put(record, ttlMs);
+    if (current !== text) return this.putUnlessDone(record, ttlMs);
+    // A duplicate that waited for the lock would get the key after a rollback, and write again.
+    this.hasStandIn = true;
+    return super.put(record, ttlMs, id + STAND_IN);
   }
 
   protected override async remove(): Promise<void> {
     if (!this.marked) return super.remove();
     const { id, text } = this;
     await this.records.replaceUnlessLocked({ id, from: [text], to: text, ttlMs: 0 });
+    if (this.hasStandIn) await super.remove(id + STAND_IN);
+  }
+
+  private async putUnlessDone(record: string, ttlMs: number): Promise<string | undefined> {
+    const other = await super.put(record, ttlMs);
+    return other === this.done ? undefined : other;
   }
 
   /** A half-dead connection can hold the row for hours, and then commit, so the wait has an end. */

@@ -183,12 +183,16 @@ export class LeasedClaim extends Claim {
   }
 
   // Outside any scope, so that the store's write is no call's, and bound by no caller's deadline.
-  protected async put(record: string, ttlMs: number): Promise<string | undefined> {
-    return runDetached(() => this.host.settings.store.put(this.id, this.text, record, ttlMs));
+  protected async put(
+    record: string,
+    ttlMs: number,
+    id: string = this.id,
+  ): Promise<string | undefined> {
+    return runDetached(() => this.host.settings.store.put(id, this.text, record, ttlMs));
   }
 
-  protected async remove(): Promise<void> {
-    return runDetached(() => this.host.settings.store.remove(this.id, this.text));
+  protected async remove(id: string = this.id): Promise<void> {
+    return runDetached(() => this.host.settings.store.remove(id, this.text));
   }
 
   private report(fault: string, detail?: unknown): void {

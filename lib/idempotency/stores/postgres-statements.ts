@@ -3,6 +3,12 @@ import { DATABASE_ID, type Change } from '../../transaction/sql.js';
 
 export const CLEARING_BATCH = 1000;
 
+/**
+ * Ends the id of a row that stands in for one which a transaction has locked, and whose lease can
+ * therefore not be renewed. It holds an ordinary record, and counts only while the other is not live.
+ */
+export const STAND_IN = ':stand-in';
+
 /** Any number will do, so long as every replica uses the same. */
 const CREATION_LOCK = 7_310_593_858_020_254;
 
@@ -48,7 +54,9 @@ export function statementsFor(tableName: string): Statements {
     put: {
       with: (allowed) => `
         other AS (
-          SELECT record FROM ${table} WHERE id = $1 AND record <> $2 AND expires_at > ${NOW}
+          SELECT record FROM ${table}
+          WHERE id IN ($1, $1 || '${STAND_IN}') AND record <> $2 AND expires_at > ${NOW}
+          ORDER BY id LIMIT 1
         ), written AS (
           INSERT INTO ${table} AS old (id, record, expires_at)
           SELECT $1, $3, ${EXPIRY} WHERE ${allowed} AND NOT EXISTS (SELECT FROM other)
