@@ -17,13 +17,18 @@ describe.each([
 ])("a transaction that holds its record's lock beyond the lease, with %s", (_, open) => {
   const way = useWay(open, () => database.server.url);
 
-  /** Resolves, with the transaction still open, once the lease that it found has run out. */
-  async function outlastLease(around: (transaction: () => Promise<unknown>) => unknown, end) {
+  async function startTwo() {
     const { store, table } = newStore(database.server.url);
     const options = { ...way.options, lease: LEASE_MS };
     const pay = await startShop({ store, ...options });
     const other = newStore(database.server.url, table).store;
     const replica = await startShop({ store: other, ...options });
+    return { pay, replica, store, table };
+  }
+
+  /** Lets the transaction `end` once the lease that it found has run out, and a duplicate has come. */
+  async function outlastLease(around: (transaction: () => Promise<unknown>) => unknown, end) {
+    const { pay, replica, store, table } = await startTwo();
     const gate = createGate();
     const work = (tx: Statements) => tx.insert('paid').then(gate.pass).then(end);
     const first = pay('k', () => around(() => way.joined(work, 'serializable'))).catch(
@@ -33,10 +38,10 @@ describe.each([
     await sleep(LEASE_MS + 200);
     const duplicate = replica('k', neverRuns).catch((error) => error.reason ?? error.message);
     // One that waited for the lock would take the key as the transaction rolled back.
-    await Promise.race([duplicate, sleep(1000)]);
+    const answer = await Promise.race([duplicate, sleep(10_000, 'waits', { ref: false })]);
     gate.open();
-    expect(await duplicate).toBe('inProgress');
-    return { first, replica, store };
+    expect(answer).toBe('inProgress');
+    return { first, replica, store, table };
   }
 
   it('keeps its key, and its result is replayed', async () => {
@@ -64,20 +69,60 @@ describe.each([
     expect(await replica('k', () => way.joined(() => 'receipt'))).toBe('receipt');
   });
 
-  it('keeps its key after a rollback, though the expired row is cleared', async () => {
-    const after = createGate();
+  it.each([0, LEASE_MS + 200])(
+    'can be repeated %d ms after a rollback, though expired rows are cleared',
+    async (pauseMs) => {
+      const { first, replica, store } = await outlastLease(async (transaction) => {
+        await transaction().catch(String);
+        await store.clearExpired();
+        await sleep(pauseMs);
+        await expect(replica('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
+        return way.joined((tx) => tx.insert('paid').then(() => 'receipt'));
+      }, decline);
+      expect([await first, await replica('k', neverRuns)]).toEqual(['receipt', 'receipt']);
+      expect(await database.tags()).toEqual(['paid']);
+    },
+  );
+
+  it('stores a fallback that follows its rollback', async () => {
     const { first, replica, store } = await outlastLease(async (transaction) => {
+      await way.client.insert('earlier');
       await transaction().catch(String);
       await store.clearExpired();
-      await after.pass();
-      return way.joined((tx) => tx.insert('paid').then(() => 'receipt'));
+      return 'pending';
     }, decline);
-    await after.reached;
-    await expect(replica('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
-    await sleep(LEASE_MS + 200);
-    await expect(replica('k', neverRuns)).rejects.toMatchObject({ reason: 'inProgress' });
-    after.open();
-    expect([await first, await replica('k', neverRuns)]).toEqual(['receipt', 'receipt']);
-    expect(await database.tags()).toEqual(['paid']);
+    expect([await first, await replica('k', neverRuns)]).toEqual(['pending', 'pending']);
   });
+
+  it('leaves no lease behind that could outlast a short ttl', async () => {
+    const { first, replica, table } = await outlastLease(
+      (transaction) => transaction(),
+      () => 'receipt',
+    );
+    await first;
+    await database.admin(`update ${table} set expires_at = now() where record like '%returned%'`);
+    expect(await replica('k', () => way.joined(() => 'another'))).toBe('another');
+  });
+
+  it.each(['repeatable read', 'serializable'])(
+    'keeps its key from a duplicate whose snapshot is as old, under %s',
+    async (level) => {
+      const { pay, replica } = await startTwo();
+      const gate = createGate();
+      const first = pay('k', async () => {
+        await way.client.insert('earlier');
+        await way.joined(() => gate.pass().then(decline), level);
+      }).catch((error) => error.message);
+      await gate.reached;
+      const duplicate = way.joined(async (tx) => {
+        await tx.run('select 1');
+        await sleep(LEASE_MS + 200);
+        setTimeout(gate.open, 300);
+        return replica('k', neverRuns);
+      }, level);
+      await expect(duplicate).rejects.toMatchObject({ code: '40001' });
+      expect(await first).toBe('Declined');
+      await expect(replica('k', neverRuns)).rejects.toThrow('Declined');
+    },
+  );
 });

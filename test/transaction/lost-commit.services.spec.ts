@@ -308,7 +308,7 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
   async function cutWhileStalled(
     ending: 'commits' | 'rolls back',
     work: () => unknown,
-    { lease = 30_000, meanwhile = expectInProgress } = {},
+    { lease = 30_000, meanwhile = expectInProgress, endsLease = true } = {},
   ) {
     const { pay, table } = await start(way, ORDERS[1][1](), { storeTimeout: LIMIT_MS, lease });
     const last = ending === 'commits' ? 'return null' : 'raise division_by_zero';
@@ -318,7 +318,7 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
       create constraint trigger stall after insert on audit_log initially deferred
         for each row execute function stall();
       select pg_advisory_lock(1)`);
-    const first = messageOf(pay('k', work));
+    const first = pay('k', work).catch((error) => error.message);
     try {
       await eventually(async () =>
         expect(await database.admin('select from pg_locks where not granted')).toHaveLength(1),
@@ -330,7 +330,7 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
       await database.rival('select pg_advisory_unlock(1)');
       await database.rival('drop function stall cascade');
     }
-    await endLeases(table);
+    if (endsLease) await endLeases(table);
     return {
       first: await first,
       second: await outcomeOf(() => pay('k', () => way.joined(charge))),
@@ -358,6 +358,20 @@ describe('a COMMIT with no answer, of which the record cannot tell', () => {
       await way.joined(stalls, 'serializable');
     });
     expect(second).toBe(how === 'commits' ? DONE.reason : first);
+  });
+
+  it.each([
+    ['an error', (error: Error) => Promise.reject(error), expect.stringMatching(/connection/i)],
+    ['a fallback', () => 'pending', 'pending'],
+  ])('replays %s soon after the rollback, within the lease', async (_, recover, expected) => {
+    const work = async () => {
+      await way.client.insert('earlier');
+      return way.joined(stallsAtCommit).catch(recover);
+    };
+    const options = { lease: 600_000, endsLease: false };
+    const { first, second } = await cutWhileStalled('rolls back', work, options);
+    expect([first, second]).toEqual([expected, first]);
+    expect(await database.tags()).toEqual(['earlier']);
   });
 
   it.each(['commits', 'rolls back'] as const)(

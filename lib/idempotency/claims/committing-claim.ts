@@ -25,8 +25,8 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
   private joinsByHand = false;
   /** The outcome is a failure that came before any answer to `COMMIT`, so the mark knows better. */
   private yieldsToMark = false;
-  /** The outcome must be stored even if the row is locked, or a rollback would allow a second write. */
-  private insists = false;
+  /** Until then a locked row's lease may hide its stand-in, so the outcome is wanted in the row itself. */
+  private awaitsRowUntil = 0;
   private hasStandIn = false;
   private readonly done = encodeDone(this.fingerprint);
   private readonly markers = new MarkedTransactions(holderOf(this.done));
@@ -78,7 +78,7 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
         return this.release();
       this.yieldsToMark = fate === 'unknown' || markers.unanswered !== undefined;
     }
-    this.insists = outcome.unsafeWrite === true;
+    this.awaitsRowUntil = now() + this.host.settings.lease;
     this.awaited = false;
     return super.finish(outcome);
   }
@@ -90,31 +90,47 @@ export class CommittingClaim extends LeasedClaim implements RecordCommit {
 
   protected override async put(record: string, ttlMs: number): Promise<string | undefined> {
     if (!this.marked) return this.putUnlessDone(record, ttlMs);
-    const { id, text, done, records } = this;
-    // A renewal is for after a rollback, and must not undo a commit's mark.
-    const isRenewal = record === text;
-    const keepsMark = isRenewal || this.yieldsToMark;
-    const from: Replacement['from'] = keepsMark ? [text] : [text, done];
-    if (await records.replaceUnlessLocked({ id, from, to: record, ttlMs })) return undefined;
-    if (!isRenewal) {
-      const to = keepsMark ? done : record;
-      const hasCommitted = await records.replaceCommitted({ id, from: [done], to, ttlMs });
-      if (hasCommitted || !this.insists) return undefined;
+    if (await this.replaceOwn(record, ttlMs)) {
+      if (record !== this.text) await this.removeStandIn();
+      return undefined;
     }
-    const current = await records.read(id);
-    if (current === done) return keepsMark ? undefined : this.put(record, ttlMs);
+    const current = await this.records.read(this.id);
+    if (current === this.done) return record === this.text ? undefined : this.put(record, ttlMs);
     // Its lease has run out, and the row has been cleared or taken.
-    if (current !== text) return this.putUnlessDone(record, ttlMs);
-    // A duplicate that waited for the lock would get the key after a rollback, and write again.
-    this.hasStandIn = true;
-    return super.put(record, ttlMs, id + STAND_IN);
+    if (current !== this.text) return this.putUnlessDone(record, ttlMs);
+    return this.putStandIn(record, ttlMs);
   }
 
   protected override async remove(): Promise<void> {
     if (!this.marked) return super.remove();
     const { id, text } = this;
     await this.records.replaceUnlessLocked({ id, from: [text], to: text, ttlMs: 0 });
-    if (this.hasStandIn) await super.remove(id + STAND_IN);
+    await this.removeStandIn();
+  }
+
+  /** False if an open transaction holds the row, or if the row is no longer this claim's. */
+  private async replaceOwn(record: string, ttlMs: number): Promise<boolean> {
+    const { id, text, done, records } = this;
+    // A renewal is for after a rollback, and must not undo a commit's mark.
+    const isRenewal = record === text;
+    const keepsMark = isRenewal || this.yieldsToMark;
+    const from: Replacement['from'] = keepsMark ? [text] : [text, done];
+    if (await records.replaceUnlessLocked({ id, from, to: record, ttlMs })) return true;
+    if (isRenewal) return false;
+    return records.replaceCommitted({ id, from: [done], to: keepsMark ? done : record, ttlMs });
+  }
+
+  /** Without it, a duplicate would wait for the lock, get the key after a rollback, and write again. */
+  private async putStandIn(record: string, ttlMs: number): Promise<string | undefined> {
+    this.hasStandIn = true;
+    const other = await super.put(record, ttlMs, this.id + STAND_IN);
+    if (record !== this.text && now() < this.awaitsRowUntil)
+      throw new Error('A transaction has locked its record');
+    return other;
+  }
+
+  private async removeStandIn(): Promise<void> {
+    if (this.hasStandIn) await super.remove(this.id + STAND_IN);
   }
 
   private async putUnlessDone(record: string, ttlMs: number): Promise<string | undefined> {

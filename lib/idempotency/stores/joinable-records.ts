@@ -1,11 +1,9 @@
 import { runDetached } from '../../context/detached.js';
 import { Database, type JoinedTransaction } from '../../transaction/joined-transaction.js';
 import { plain, type Change } from '../../transaction/sql.js';
-import type { Statements } from './postgres-statements.js';
+import { SEES_A_SNAPSHOT, type Statements } from './postgres-statements.js';
 
 const MOST_LOST_RACES = 10;
-const SEES_A_SNAPSHOT =
-  "current_setting('transaction_isolation') IN ('repeatable read', 'serializable')";
 
 type PoolQuery = (text: string, values?: unknown[]) => Promise<{ record: string | null }[]>;
 
@@ -47,7 +45,7 @@ export class JoinableRecords {
     ttlMs: number,
   ): Promise<string | undefined> {
     return untilSettled(() =>
-      this.run(transaction, this.statements.put, [id, record, record, ttlMs]),
+      this.run(transaction, this.statements.putJoined, [id, record, record, ttlMs]),
     );
   }
 

@@ -5,7 +5,7 @@ export const CLEARING_BATCH = 1000;
 
 /**
  * Ends the id of a row that stands in for one which a transaction has locked, and whose lease can
- * therefore not be renewed. It holds an ordinary record, and counts only while the other is not live.
+ * therefore not be renewed. It holds an ordinary record, and yields to a live one in that row.
  */
 export const STAND_IN = ':stand-in';
 
@@ -23,18 +23,40 @@ export const readTableName: Reader<string> = (value, setting) => {
 /** Not `now()`, which stands still in a user's transaction. */
 const NOW = 'statement_timestamp()';
 const EXPIRY = `${NOW} + $4 * interval '1 millisecond'`;
+export const SEES_A_SNAPSHOT =
+  "current_setting('transaction_isolation') IN ('repeatable read', 'serializable')";
 
 export interface Statements extends Record<
   'create' | 'identify' | 'read' | 'remove' | 'clearExpired',
   string
 > {
   put: Change;
+  putJoined: Change;
   replace(how: { when?: string; lock?: string }): Change;
 }
 
 export function statementsFor(tableName: string): Statements {
   const parts = tableName.split('.');
   const table = parts.map((part) => `"${part}"`).join('.');
+  // One id at a time: for two, the planner would scan a small table, and keep that plan as it grew.
+  const otherAt = (id: string): string =>
+    `(SELECT record FROM ${table} WHERE id = ${id} AND record <> $2 AND expires_at > ${NOW})`;
+  // Gives the other record, or NULL once written, or no row if another session wrote meanwhile.
+  // Looking first keeps a duplicate from locking the row, which would cost a write to disk.
+  const put: Change = {
+    with: (allowed) => `
+        other AS (
+          SELECT record FROM coalesce(${otherAt('$1')}, ${otherAt(`$1 || '${STAND_IN}'`)}) AS record
+          WHERE record IS NOT NULL
+        ), written AS (
+          INSERT INTO ${table} AS old (id, record, expires_at)
+          SELECT $1, $3, ${EXPIRY} WHERE ${allowed} AND NOT EXISTS (SELECT FROM other)
+          ON CONFLICT (id) DO UPDATE SET record = excluded.record, expires_at = excluded.expires_at
+          WHERE old.record = $2 OR old.expires_at <= ${NOW}
+          RETURNING NULL::text
+        )`,
+    select: 'SELECT * FROM other UNION ALL SELECT * FROM written',
+  };
   return {
     // One transaction. Without the lock, IF NOT EXISTS fails when two sessions create at once.
     create: `
@@ -49,22 +71,17 @@ export function statementsFor(tableName: string): Statements {
     // Fails while the table is missing, and so has it made.
     identify: `SELECT ${DATABASE_ID} AS record, (SELECT 1 FROM ${table} LIMIT 0)`,
 
-    // Gives the other record, or NULL once written, or no row if another session wrote meanwhile.
-    // Looking first keeps a duplicate from locking the row, which would cost a write to disk.
-    put: {
-      with: (allowed) => `
-        other AS (
-          SELECT record FROM ${table}
-          WHERE id IN ($1, $1 || '${STAND_IN}') AND record <> $2 AND expires_at > ${NOW}
-          ORDER BY id LIMIT 1
-        ), written AS (
-          INSERT INTO ${table} AS old (id, record, expires_at)
-          SELECT $1, $3, ${EXPIRY} WHERE ${allowed} AND NOT EXISTS (SELECT FROM other)
-          ON CONFLICT (id) DO UPDATE SET record = excluded.record, expires_at = excluded.expires_at
-          WHERE old.record = $2 OR old.expires_at <= ${NOW}
-          RETURNING NULL::text
+    put,
+
+    // A snapshot may be older than a stand-in. To insert over a row that it cannot see gives 40001.
+    putJoined: {
+      with: (allowed) => `${put.with(allowed)}, probe AS (
+          INSERT INTO ${table} (id, record, expires_at)
+          SELECT id || '${STAND_IN}', record, expires_at FROM ${table}
+          WHERE id = $1 AND ${SEES_A_SNAPSHOT} AND ${allowed} AND NOT EXISTS (SELECT FROM other)
+          ON CONFLICT (id) DO NOTHING
         )`,
-      select: 'SELECT * FROM other UNION ALL SELECT * FROM written',
+      select: put.select,
     },
 
     // As `put`, but only in place of the record $2 or $5. Gives no row if there is neither.
@@ -83,9 +100,11 @@ export function statementsFor(tableName: string): Statements {
 
     remove: `DELETE FROM ${table} WHERE id = $1 AND record = $2`,
 
+    // A row stays while its stand-in is live, since its holder may yet mark it.
     clearExpired: `
       DELETE FROM ${table} WHERE id = ANY (ARRAY(
-        SELECT id FROM ${table} WHERE expires_at <= now()
+        SELECT id FROM ${table} AS old WHERE expires_at <= now()
+        AND (SELECT expires_at > now() FROM ${table} WHERE id = old.id || '${STAND_IN}') IS NOT TRUE
         LIMIT ${CLEARING_BATCH} FOR UPDATE SKIP LOCKED
       ))`,
   };
