@@ -57,6 +57,9 @@ export const INTERCEPTED = {
 
 export function clientOf<T = ClientProxy>(options: any): T {
   const client = ClientProxyFactory.create(options);
+  // Before Nest 12, a reply can end the subscription that a concurrent request is still waiting for.
+  if (NEST < 12 && options.transport === Transport.MQTT)
+    Object.assign(client, { unsubscribeFromChannel() {} });
   closeAfterTest({ close: async () => client.close() });
   return client as T;
 }
